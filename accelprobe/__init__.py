@@ -1,0 +1,45 @@
+"""Which accelerators this process can really use and, when that is fewer than expected, why."""
+
+from __future__ import annotations
+
+__version__ = "0.1.0"
+
+from accelprobe.probe.counting import count_accelerators, count_gpus
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from accelprobe.diagnosis.catalogue import explain
+    from accelprobe.diagnosis.model import Diagnosis, Finding
+    from accelprobe.errors import AcceleratorError, InputError, ReservationTimeout
+    from accelprobe.probe.comparing import compare
+    from accelprobe.probe.probing import detect, diagnose, snapshot
+    from accelprobe.probe.requirements import check, require
+    from accelprobe.resolve.model import Device, Inventory, MigDevice, UsableDevice
+
+# All else is imported on first use, so that a count stays light.
+_HOMES = {
+    "diagnosis.catalogue": ("explain",),
+    "diagnosis.model": ("Diagnosis", "Finding"),
+    "errors": ("AcceleratorError", "InputError", "ReservationTimeout"),
+    "probe.comparing": ("compare",),
+    "probe.probing": ("detect", "diagnose", "snapshot"),
+    "probe.requirements": ("check", "require"),
+    "resolve.model": ("Device", "Inventory", "MigDevice", "UsableDevice"),
+}
+__all__ = [
+    "AcceleratorError", "Device", "Diagnosis", "Finding", "InputError", "Inventory", "MigDevice", "ReservationTimeout",
+    "UsableDevice", "check", "compare", "count_accelerators", "count_gpus", "detect", "diagnose", "explain", "require",
+    "snapshot",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(__import__(f"{__name__}.{module}", fromlist=[name]), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

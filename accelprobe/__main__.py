@@ -1,0 +1,5 @@
+import sys
+
+from accelprobe.cli import main
+
+sys.exit(main())

@@ -1,0 +1,196 @@
+"""The commands that look and change nothing."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from accelprobe.cli.common import Arguments, add_filters, add_json, command, say, show, to_json
+from accelprobe.errors import InputError
+
+_FRAMEWORKS = ("torch", "tensorflow", "jax", "cupy")
+_LOG_LIMIT_MIB = 64
+
+
+def add_commands(commands: Any) -> None:
+    parser = _with_source(command(commands, "count", _count, "print the number of usable GPUs"))
+    parser.add_argument("--vendor", metavar="V", help="nvidia, amd, intel, aws, google or apple")
+    parser.add_argument("--together", action="store_true", help="the most that one process can use at once")
+    parser.add_argument("--kind", choices=("gpu", "tpu", "npu"), default="gpu", help="what to count (gpu)")
+
+    add_json(_with_source(command(commands, "list", _list, "list every accelerator, and which are usable")))
+
+    parser = _with_source(command(commands, "doctor", _doctor, "say why GPUs are missing, and how to fix it"))
+    formats = parser.add_mutually_exclusive_group()
+    add_json(formats)
+    formats.add_argument("--markdown", action="store_true", help="print it for a bug report")
+    _add_evidence_options(parser)
+
+    parser = _with_source(command(commands, "snapshot", _snapshot, "save all the evidence, to replay anywhere"))
+    parser.add_argument("-o", "--output", metavar="FILE", default="-", help="where to write it (stdout)")
+    _add_evidence_options(parser)
+
+    parser = command(commands, "explain", _explain, "say what a finding code or an error message means")
+    parser.add_argument("words", nargs="*", metavar="CODE", help="a code, a message, a log file, or - for stdin")
+    parser.add_argument("--markdown", action="store_true", help="print the whole catalogue")
+
+    parser = _with_source(command(commands, "check", _check, "exit 1 unless the machine meets the requirements"))
+    parser.add_argument("--gpus", type=int, default=1, metavar="N", help="at least this many (1)")
+    parser.add_argument("--memory", metavar="SIZE", help="of each, as in 24G")
+    parser.add_argument("--cuda", metavar="X.Y", help="the driver supports at least this")
+    add_filters(parser)
+    parser.add_argument("--mig", action=argparse.BooleanOptionalAction, help="MIG instances, or whole cards")
+    parser.add_argument("--junit", metavar="FILE", help="also write JUnit XML")
+    add_json(parser)
+
+    parser = command(commands, "compare", _compare, "show what differs between snapshots")
+    parser.add_argument("files", nargs="+", metavar="SNAPSHOT", help="files, or folders of them")
+    add_json(parser)
+
+    parser = command(commands, "zipapp", _zipapp, "write accelprobe as one file for a bare Python")
+    parser.add_argument("-o", "--output", metavar="FILE", required=True)
+
+    parser = command(commands, "completion", _completion, "print a completion script for a shell")
+    parser.add_argument("shell", choices=("bash", "zsh", "tcsh"))
+
+
+def _with_source(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    sources = parser.add_mutually_exclusive_group()
+    sources.add_argument("--from", dest="file", metavar="FILE", help="a snapshot or nvidia-smi -q -x; - for stdin")
+    sources.add_argument("--example", metavar="NAME", help="a simulated machine, such as singularity-no-nv")
+    return parser
+
+
+def _add_evidence_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--framework", choices=_FRAMEWORKS, help="also import this in a child, and ask it")
+    parser.add_argument("--redact", action="store_true", help="replace host and user names, home paths and UUIDs")
+
+
+def _source(arguments: Arguments) -> Any:
+    if arguments.example is None:
+        return arguments.file
+    from accelprobe.collect import saved
+
+    return saved.example(arguments.example)
+
+
+def _count(arguments: Arguments) -> int:
+    from accelprobe.collect import depth
+    from accelprobe.probe import counting, filters, probing
+
+    vendor = arguments.vendor and filters.parse_vendor(arguments.vendor)
+    if (source := _source(arguments)) is None:
+        print(counting.count_accelerators(arguments.kind, vendor, together=arguments.together))
+        return 0
+    inventory = probing.inventory_of(probing.evidence(source, depth.COUNT))
+    print(inventory.count(vendor, kind=arguments.kind, together=arguments.together))
+    if warning := counting.warning_for(inventory):
+        say(warning)
+    return 0
+
+
+def _list(arguments: Arguments) -> int:
+    from accelprobe.probe import counting, probing
+
+    inventory = probing.detect(_source(arguments))
+    show(inventory, arguments.json)
+    if warning := counting.warning_for(inventory):
+        say(warning)
+    if not arguments.json and len({card.name for card in inventory.devices}) > 1:
+        for finding in inventory.diagnosis.findings:
+            if finding.code == "order-differs":
+                say(f"{finding}; that is inferred, and `accelprobe doctor` confirms it")
+    return 0
+
+
+def _doctor(arguments: Arguments) -> int:
+    from accelprobe.probe import probing
+    from accelprobe.render import terminal
+
+    source = _source(arguments)
+    if arguments.redact:
+        source = probing.snapshot(source, redact=True, framework=arguments.framework)
+    diagnosis = probing.diagnose(source, framework=arguments.framework)
+    if arguments.markdown:
+        from accelprobe.render.markdown import bug_report
+
+        print(bug_report(diagnosis))
+    elif not arguments.json and terminal.wants_colour(sys.stdout, os.environ):
+        print(terminal.coloured(diagnosis))
+    else:
+        show(diagnosis, arguments.json)
+    return int(diagnosis.is_fault)
+
+
+def _snapshot(arguments: Arguments) -> int:
+    from accelprobe import files
+    from accelprobe.probe import probing
+
+    taken = probing.snapshot(_source(arguments), redact=arguments.redact, framework=arguments.framework)
+    files.write_file(arguments.output, to_json(taken) + "\n")
+    return 0
+
+
+def _explain(arguments: Arguments) -> int:
+    from accelprobe import files
+    from accelprobe.diagnosis import catalogue
+    from accelprobe.text import table
+
+    text = " ".join(arguments.words)
+    if arguments.markdown:
+        print(catalogue.markdown(), end="")
+    elif not text:
+        print(table((entry.code, entry.meaning.partition(". ")[0].rstrip(".")) for entry in catalogue.entries()))
+    else:
+        entries = catalogue.explain(
+            files.read_text(text, _LOG_LIMIT_MIB) if text == "-" or os.path.isfile(text) else text
+        )
+        if len(entries) > 1:
+            print(f"{len(entries)} causes can give this. `accelprobe doctor`, run where it failed, tells which.\n")
+        print("\n\n".join(map(str, entries)))
+    return 0
+
+
+def _check(arguments: Arguments) -> int:
+    from accelprobe import files
+    from accelprobe.probe.requirements import check
+    from accelprobe.render import ci
+
+    names = ("gpus", "memory", "compute_capability", "cuda", "vendor", "model", "mig")
+    result = check(**{name: getattr(arguments, name) for name in names}, source=_source(arguments))
+    show(result, arguments.json)
+    if not result and os.environ.get("GITHUB_ACTIONS") == "true":
+        print(ci.github_annotation(result), file=sys.stderr if arguments.json else sys.stdout)
+    if arguments.junit:
+        sys.stdout.flush()
+        files.write_file(arguments.junit, ci.junit(result))
+    return int(not result)
+
+
+def _compare(arguments: Arguments) -> int:
+    from accelprobe.probe.comparing import compare
+
+    comparison = compare(*arguments.files)
+    show(comparison, arguments.json)
+    for problem in comparison.unreadable:
+        say(f"left out: {problem}")
+    return 0
+
+
+def _zipapp(arguments: Arguments) -> int:
+    from accelprobe.probe.bundling import write_zipapp
+
+    if arguments.output == "-" and sys.stdout.isatty():
+        raise InputError("a zipapp is no text; name a file with -o")
+    write_zipapp(arguments.output)
+    return 0
+
+
+def _completion(arguments: Arguments) -> int:
+    from accelprobe.cli import build_parser
+    from accelprobe.errors import import_extra
+
+    print(import_extra("shtab", "accelprobe[completion]").complete(build_parser(), arguments.shell))
+    return 0

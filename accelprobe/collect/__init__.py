@@ -1,0 +1,1 @@
+"""Everything that touches the machine. Collectors record what they saw, failures included, and judge nothing."""

@@ -1,0 +1,108 @@
+"""The machine under a probe: its files, its variables and the time that is left."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import time
+
+TYPE_CHECKING = False  # importing typing would double the cost of a count on a machine without a GPU
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+ROOT = ""  # what is put before /sys, /proc and /dev
+DEFAULT_TIMEOUT = 30.0
+_LONGEST_TIMEOUT = 86400.0
+_READ_LIMIT = 1 << 20
+_MOST_ERRORS = 50
+
+
+class Machine:
+    def __init__(self, root: str | None = None, env: Mapping[str, str] | None = None) -> None:
+        self.root = ROOT if root is None else root
+        self.env = os.environ if env is None else env
+        self.platform = "linux" if self.root else sys.platform
+        self.errors: list[str] = []
+        self.cancelled = False
+        self.timeout = self._timeout()
+        self.restart_clock()
+
+    def _timeout(self) -> float:
+        text = self.env.get("ACCELPROBE_TIMEOUT", "").strip()
+        try:
+            if (seconds := float(text.removesuffix("s")) if text else DEFAULT_TIMEOUT) > 0:
+                return min(seconds, _LONGEST_TIMEOUT)
+        except ValueError:
+            pass
+        self.note(f"ACCELPROBE_TIMEOUT={text[:40]!r} is not a number of seconds above 0; using {DEFAULT_TIMEOUT:g}")
+        return DEFAULT_TIMEOUT
+
+    def restart_clock(self) -> None:
+        # The margin pays for killing a child and for the diagnosis.
+        self._deadline = time.monotonic() + self.timeout - min(0.5, self.timeout / 8)
+
+    def remaining(self) -> float:
+        return 0.0 if self.cancelled else max(0.0, self._deadline - time.monotonic())
+
+    def note(self, error: str) -> None:
+        if len(self.errors) < _MOST_ERRORS and error not in self.errors:
+            self.errors.append(error)
+
+    def _failed(self, name: str, error: OSError) -> None:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise error  # our own shortage: whatever we concluded now would be false
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+            self.note(f"{name}: {error.strerror}")
+
+    def read_or_raise(self, name: str) -> str:
+        descriptor = os.open(self.root + name, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+        try:
+            data = b""
+            while len(data) < _READ_LIMIT and (chunk := os.read(descriptor, 16384)):
+                data += chunk
+            return data.decode("utf-8", "replace").strip()
+        finally:
+            os.close(descriptor)
+
+    def read(self, name: str) -> str | None:
+        try:
+            return self.read_or_raise(name)
+        except OSError as error:
+            self._failed(name, error)
+            return None
+
+    def number(self, name: str, base: int = 10) -> int | None:
+        text = self.read(name)
+        try:
+            return None if text is None else int(text[:20], base)
+        except ValueError:
+            self.note(f"{name}: not a number")
+            return None
+
+    def names_in(self, folder: str) -> list[str]:
+        try:
+            return sorted(os.listdir(self.root + folder))
+        except OSError as error:
+            self._failed(folder, error)
+            return []
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(self.root + name)
+
+    def link_name(self, name: str) -> str | None:
+        """The last part of a link's target."""
+        try:
+            return os.path.basename(os.readlink(self.root + name))
+        except OSError as error:
+            self._failed(name, error)
+            return None
+
+    def find_program(self, name: str, also: tuple[str, ...] = ()) -> str | None:
+        """On PATH, else in the other folders. A relative entry is skipped: it would run files of the job's."""
+        folders = [folder for folder in self.env.get("PATH", "").split(os.pathsep) if os.path.isabs(folder)]
+        for folder in (*folders, *(self.root + other for other in also)):
+            path = os.path.join(folder, name)
+            if os.path.isfile(path) and os.access(path, os.X_OK):
+                return path
+        return None

@@ -1,0 +1,98 @@
+"""Which of NVIDIA's layers to ask next. Each choice is a pure function of the snapshot so far."""
+
+from __future__ import annotations
+
+from accelprobe.collect import nvml, pci
+from accelprobe.collect.child import driver_is_stuck, not_started
+from accelprobe.collect.depth import CONFIRM, COUNT
+from accelprobe.collect.nodes import minor_of
+from accelprobe.collect.worker import Worker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from accelprobe.collect.machine import Machine
+    from accelprobe.collect.shape import Card, Layer, Snapshot
+
+FAULTS = ("error", "hang", "crash")
+_PROC_SECONDS = 3.0  # when /proc only adds detail to another layer's answer
+
+
+def collect(machine: Machine, snapshot: Snapshot, depth: int, meanwhile: Callable[[], object]) -> None:
+    snapshot["nvml"], libcuda = nvml.ask(machine, depth >= CONFIRM, meanwhile)
+    if libcuda:
+        snapshot["libcuda"] = libcuda
+    if _needs_smi(snapshot["nvml"]):
+        from accelprobe.collect import smi
+
+        snapshot["smi"] = smi.ask(machine, capabilities=depth > COUNT)
+    if _needs_proc(snapshot, depth):
+        from accelprobe.collect import procfs
+
+        seconds = machine.remaining() * 0.85
+        if answering_layer(snapshot) or faulty_layer(snapshot):
+            seconds = min(seconds / 2, _PROC_SECONDS)
+        minors = {card.get("minor") for card in _listed(snapshot)}
+        snapshot["proc"] = procfs.ask(machine, snapshot["nodes"], seconds, minors)
+    if depth >= CONFIRM or not libcuda or libcuda["outcome"] != "ok" or snapshot["nvml"]["outcome"] != "ok":
+        from accelprobe.collect import libraries
+
+        snapshot["libraries"] = libraries.search(machine)
+        snapshot["libcuda"] = libcuda or libraries.infer_libcuda(machine, snapshot["libraries"])
+    if depth >= CONFIRM and libcuda and libcuda["outcome"] == "ok" and not _driver_hangs(snapshot):
+        snapshot["cuda"] = _ask_cuda(machine)
+
+
+def answering_layer(snapshot: Snapshot) -> tuple[str, Layer] | None:
+    """The driver's own list of cards, with the name of its source."""
+    first, second = snapshot.get("nvml", {}), snapshot.get("smi", {})
+    if second.get("outcome") == "ok":
+        return "nvidia-smi", second
+    return ("nvml", first) if first.get("outcome") == "ok" else None
+
+
+def faulty_layer(snapshot: Snapshot) -> Layer | None:
+    """A layer that reached the driver and met a fault, which /proc must not overrule."""
+    if answering_layer(snapshot):
+        return None
+    first, second = snapshot.get("nvml", {}), snapshot.get("smi", {})
+    if first.get("stub") and second.get("code") == 9:  # nvidia-smi met the same stub
+        return None
+    return next((layer for layer in (first, second) if layer.get("outcome") in FAULTS), None)
+
+
+def _listed(snapshot: Snapshot) -> list[Card]:
+    answer = answering_layer(snapshot)
+    return [card for card in answer[1].get("cards", []) if card.get("bus")] if answer else []
+
+
+def _needs_smi(first: Layer) -> bool:
+    crashed = any(card.get("unfinished") == "crash" for card in first.get("cards", []))
+    return (crashed or first["outcome"] in ("absent", "hang", "crash")) and not driver_is_stuck()
+
+
+def _needs_proc(snapshot: Snapshot, depth: int) -> bool:
+    if snapshot["platform"] != "linux" or driver_is_stuck():
+        return False
+    listed = _listed(snapshot)
+    if listed and len(listed) >= len(pci.of_family(snapshot, "nvidia")):
+        return False
+    # Cards that a cgroup or a container withholds add nothing to a count.
+    within_reach = {minor_of(path) for path, node in snapshot["nodes"].items() if not node.get("error")}
+    return depth > COUNT or not listed or not within_reach <= {None, *(card.get("minor") for card in listed)}
+
+
+def _driver_hangs(snapshot: Snapshot) -> bool:
+    return (faulty_layer(snapshot) or {}).get("outcome") == "hang"
+
+
+def _ask_cuda(machine: Machine) -> Layer:
+    try:
+        with Worker(machine, "cuda") as worker:
+            layer: Layer = worker.report if worker.listen(machine.remaining()) else worker.failure()  # type: ignore
+    except OSError as error:
+        return not_started(error)
+    for card in layer.get("cards", []):
+        card["bus"] = pci.normal_bus_id(card.get("bus"))
+    return layer

@@ -1,0 +1,94 @@
+"""A process with pipes, on POSIX.
+
+Not `subprocess`: importing it costs a quarter of a count, and it blocks for ever on its own error pipe when
+another thread forks at the wrong moment. `posix` is the `os` that gevent does not patch.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+import time
+
+assert sys.platform != "win32"
+import posix  # noqa: E402
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_SIGKILL, _SIGALRM = 9, 14
+
+
+class Process:
+    def __init__(self, argv: Sequence[str], env: dict[str, str]) -> None:
+        self.out, self.err = bytearray(), bytearray()
+        self.exit_code: int | None = None
+        self._ended = False
+        self._descriptors: list[int] = []
+        try:
+            # We keep the reading end of its stdin too, so that writing to a dead child raises no SIGPIPE.
+            (its_in, self._in), (out, its_out), (err, its_err) = self._pipe(), self._pipe(), self._pipe()
+            actions = [(os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate((its_in, its_out, its_err))]
+            self._pid = posix.posix_spawn(
+                argv[0], list(argv), env, file_actions=actions, setpgroup=0, setsigmask=(), setsigdef=(_SIGALRM,)
+            )
+        except BaseException:
+            self.close()
+            raise
+        for end in (its_out, its_err):
+            self._descriptors.remove(end)
+            posix.close(end)
+        self._reading = {out: self.out, err: self.err}
+
+    def _pipe(self) -> list[int]:
+        ends = list(os.pipe())
+        self._descriptors += ends
+        for side in (0, 1):
+            while ends[side] <= 2:  # the host program has closed its own standard streams
+                ends[side] = os.dup(ends[side])
+                self._descriptors.append(ends[side])
+        return ends
+
+    def send(self, data: bytes) -> None:
+        os.write(self._in, data)
+
+    def gather(self, seconds: float) -> bool:
+        """Waits for output, and says whether any came."""
+        if not self._reading:
+            time.sleep(min(seconds, 0.0005))
+            return False
+        poll = select.poll()
+        for descriptor in self._reading:
+            poll.register(descriptor, select.POLLIN)
+        ready = poll.poll(seconds * 1000)
+        for descriptor, _ in ready:
+            if chunk := os.read(descriptor, 1 << 16):
+                self._reading[descriptor] += chunk
+            else:
+                del self._reading[descriptor]
+        return bool(ready)
+
+    def has_ended(self) -> bool:
+        if not self._ended:
+            try:
+                pid, status = posix.waitpid(self._pid, os.WNOHANG)
+            except ChildProcessError:  # the host program reaps children itself
+                self._ended = True
+            else:
+                if pid:
+                    self._ended, self.exit_code = True, os.waitstatus_to_exitcode(status)
+        return self._ended
+
+    def kill(self) -> None:
+        """Its whole group, as nvidia-smi is sometimes a wrapper script."""
+        if self._reading or not self.has_ended():
+            try:
+                os.killpg(self._pid, _SIGKILL)
+            except (ProcessLookupError, PermissionError):  # it has ended meanwhile
+                pass
+
+    def close(self) -> None:
+        while self._descriptors:
+            posix.close(self._descriptors.pop())

@@ -1,0 +1,178 @@
+"""The snapshot format. A key that is missing was not collected; null means absent or unknown."""
+
+from typing import Optional, TypedDict
+
+
+class _PciIdentity(TypedDict):
+    bus: str
+    vendor: int
+    device: int
+    pci_class: int
+
+
+class PciDevice(_PciIdentity, total=False):
+    driver: Optional[str]
+    nodes: list[str]  # the files in /dev that lead to it
+    attributes: dict[str, str]  # from sysfs
+
+
+class Node(TypedDict, total=False):
+    mode: int
+    uid: int
+    gid: int
+    group: Optional[str]
+    mode_allows: bool
+    error: Optional[str]  # why it cannot be opened: EACCES, EPERM, ...
+
+
+class Instance(TypedDict, total=False):
+    index: Optional[int]
+    uuid: Optional[str]
+    profile: Optional[str]
+    gi: Optional[int]
+    ci: Optional[int]
+    total_mib: Optional[int]
+    free_mib: Optional[int]
+    compute_mode: Optional[int]
+    nodes: list[str]
+
+
+class Card(TypedDict, total=False):
+    """One NVIDIA card, as any layer reports it."""
+
+    index: Optional[int]
+    name: Optional[str]
+    uuid: Optional[str]
+    bus: Optional[str]
+    minor: Optional[int]
+    total_mib: Optional[int]
+    free_mib: Optional[int]
+    unified: bool
+    compute_capability: Optional[str]
+    architecture: Optional[str]
+    compute_mode: Optional[int]
+    mig: Optional[bool]
+    instances: list[Instance]
+    excluded: bool
+    error: Optional[int]  # the NVML code that cost the whole card
+    unfinished: Optional[str]  # hang, crash or cut-short
+    field_errors: dict[str, str]
+    process_count: Optional[int]
+    ecc_uncorrected: Optional[int]
+    remap_pending: Optional[bool]
+    remap_failed: Optional[bool]
+    fabric_ready: Optional[bool]
+    licensed: Optional[bool]
+
+
+class Layer(TypedDict, total=False):
+    """What NVML, nvidia-smi, /proc or CUDA answered."""
+
+    outcome: str  # ok, absent, error, hang or crash
+    message: Optional[str]
+    code: Optional[int]
+    path: Optional[str]
+    stub: bool
+    library_version: Optional[str]
+    binding_error: Optional[str]
+    driver_version: Optional[str]
+    cuda_version: Optional[str]
+    count: Optional[int]
+    cards: list[Card]
+    cut_short: bool
+    confidential_ready: Optional[bool]
+    node_errors: dict[str, str]
+
+
+class Library(TypedDict):
+    path: str
+    target: str
+    size: int
+    mounted: bool
+    searched: bool  # by the loader
+
+
+class Host(TypedDict, total=False):
+    markers: list[str]  # the files that exist, of those that tell a container or a platform
+    kernel: Optional[str]
+    machine: Optional[str]
+    uid: Optional[int]
+    modules: dict[str, Optional[str]]  # the loaded ones that matter, with their versions
+    can_make_nodes: bool
+    memory_total_mib: Optional[int]
+    memory_available_mib: Optional[int]
+    board: Optional[str]
+    slurm_manages_gpus: Optional[bool]
+    allocation_file: Optional[str]
+
+
+class Context(TypedDict, total=False):
+    """What only a diagnosis needs."""
+
+    hostname: Optional[str]
+    user: Optional[str]
+    home: Optional[str]
+    python: Optional[str]
+    distribution: Optional[str]
+    cgroup: Optional[str]
+    security_label: Optional[str]
+    secure_boot: Optional[bool]
+    schedulers: list[str]
+    mps_pipes: bool
+    hmm_disabled: Optional[bool]
+    suspended: Optional[int]
+
+
+class KfdNode(TypedDict, total=False):
+    number: int
+    gpu_id: Optional[int]
+    properties: dict[str, int]
+    memory_bytes: Optional[int]
+    error: Optional[str]
+
+
+class _FrameworkIdentity(TypedDict):
+    name: str
+    version: str
+
+
+class Framework(_FrameworkIdentity, total=False):
+    backend: Optional[str]  # cuda, rocm, xpu, tpu or cpu
+    cuda_version: Optional[str]
+    conda: bool
+
+
+class FrameworkRun(TypedDict, total=False):
+    name: str
+    outcome: str
+    message: Optional[str]
+    count: Optional[int]
+    architectures: list[str]
+
+
+class _Header(TypedDict):
+    schema: int
+    platform: str  # sys.platform, or "report" for saved nvidia-smi output
+
+
+class Snapshot(_Header, total=False):
+    accelprobe: str
+    taken: str
+    timeout: float
+    env: dict[str, str]
+    errors: list[str]
+    pci: Optional[list[PciDevice]]
+    nodes: dict[str, Node]
+    host: Host
+    context: Context
+    libcuda: Layer
+    nvml: Layer
+    smi: Layer
+    proc: Layer
+    cuda: Layer
+    libraries: list[Library]
+    kfd: Optional[list[KfdNode]]
+    amd_smi: Layer
+    apple: Layer
+    frameworks: list[Framework]
+    framework_run: FrameworkRun

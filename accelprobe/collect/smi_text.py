@@ -1,0 +1,76 @@
+"""Reads what nvidia-smi prints besides XML: its errors and its `-L` list. Pure."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from accelprobe.collect import smi_xml
+from accelprobe.collect.nvml import ERRORS
+from accelprobe.collect.pci import normal_bus_id
+
+if TYPE_CHECKING:
+    from accelprobe.collect.shape import Card, Layer
+
+NO_LIBRARY = 12
+_FAILURES = {
+    "communicate with the nvidia driver": 9,
+    "find libnvidia-ml.so": NO_LIBRARY,
+    "find nvml.dll": NO_LIBRARY,
+    "do not have sufficient permissions": 4,
+    "do not have suffient permissions": 4,  # as the Windows program spells it
+    **{f"failed to initialize nvml: {words.lower()}": code for code, words in ERRORS.items()},
+}
+_LOST = re.compile(r"Unable to determine the device handle for GPU ?(?:\d{1,3}: )?([0-9A-Fa-f:.]{7,20})?: ?(.{0,60})")
+_LISTED_CARD = re.compile(r"GPU (\d{1,4}): (.{1,200}) \(UUID: ([^\s)]+)\)")
+_LISTED_INSTANCE = re.compile(r"MIG (?:(\S+) )?Device (\d{1,4}): \(UUID: ([^\s)]+)\)")
+
+
+def interpret(text: str) -> Layer | None:
+    """What one run of nvidia-smi said. None where the text is neither its XML nor one of its errors."""
+    lost: list[Card] = [
+        {"bus": normal_bus_id(bus), "error": 4 if "Permission" in reason else 15} for bus, reason in _LOST.findall(text)
+    ]
+    if smi_xml.holds_report(text):
+        layer = smi_xml.parse(text)
+        listed = {card.get("bus") for card in layer["cards"]}
+        layer["cards"] += [card for card in lost if card["bus"] not in listed]
+        return layer
+    if lost:
+        return {"outcome": "ok", "cards": lost, "cut_short": True, "message": "stopped at a card that does not answer"}
+    words = " ".join(text.lower().split())
+    if "no devices were found" in words:
+        return {"outcome": "ok", "cards": [], "count": 0, "message": "No devices were found"}
+    if "stub" in words and "libnvidia-ml" in words:
+        return {"outcome": "absent", "stub": True, "message": "loaded the toolkit's stub library"}
+    for phrase, code in _FAILURES.items():
+        if phrase in words and code == NO_LIBRARY:
+            return {"outcome": "absent", "code": code, "message": "could not find libnvidia-ml.so"}
+        if phrase in words:
+            version = re.search(r"nvml library version: ([0-9.]{3,20})", words)
+            message = f"{ERRORS[code]} (error {code})"
+            return {"outcome": "error", "code": code, "message": message, "library_version": version and version[1]}
+    return None
+
+
+def parse_list(text: str) -> list[Card]:
+    cards: list[Card] = []
+    for line in text.splitlines():
+        line = " ".join(line[:500].split())
+        if card := _LISTED_CARD.fullmatch(line):
+            cards.append({"index": int(card[1]), "name": card[2], "uuid": card[3], "instances": []})
+        elif cards and (instance := _LISTED_INSTANCE.fullmatch(line)):
+            cards[-1]["mig"] = True
+            cards[-1]["instances"].append({"profile": instance[1], "index": int(instance[2]), "uuid": instance[3]})
+    return cards
+
+
+def join_list(layer: Layer, listed: list[Card]) -> None:
+    """Adds what only `-L` knows: each MIG instance's UUID and profile."""
+    by_uuid = {card["uuid"]: card for card in listed}
+    for card in layer.get("cards", []):
+        if twin := by_uuid.get(card.get("uuid")):
+            card["index"] = twin["index"]
+            named = {instance["index"]: instance for instance in twin["instances"]}
+            for instance in card.get("instances", []):
+                instance.update(named.get(instance.get("index"), {}))

@@ -1,0 +1,90 @@
+"""Takes a snapshot: first the look that costs nothing, then only what the devices found call for."""
+
+from __future__ import annotations
+
+import time
+
+from accelprobe import __version__
+from accelprobe.collect import host, nodes, pci, variables
+from accelprobe.collect.depth import COUNT, EVERYTHING
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from accelprobe.collect.machine import Machine
+    from accelprobe.collect.shape import Snapshot
+
+SCHEMA = 1
+
+
+def take(machine: Machine, depth: int, meanwhile: Callable[[], object] = lambda: None) -> Snapshot:
+    """`meanwhile` is called while the driver starts, which is the time for imports."""
+    snapshot = _glance(machine)
+    if depth == COUNT and is_empty(machine, snapshot):
+        return snapshot
+    if _may_have_nvidia(machine, snapshot):
+        from accelprobe.collect import nvidia
+
+        nvidia.collect(machine, snapshot, depth, meanwhile)
+    if pci.of_family(snapshot, "amd") or "/dev/kfd" in snapshot["nodes"]:
+        from accelprobe.collect import amd
+
+        amd.collect(machine, snapshot, depth)
+    if any(pci.of_family(snapshot, family) for family in ("intel", "gaudi", "neuron", "tpu")):
+        from accelprobe.collect import sysfs_devices
+
+        sysfs_devices.collect(machine, snapshot)
+    if machine.platform == "darwin":
+        from accelprobe.collect import apple
+
+        snapshot["apple"] = apple.ask(machine)
+    snapshot["host"].update(host.describe_host(machine))
+    if depth > COUNT:
+        snapshot["context"] = host.describe_context(machine)
+    if depth >= EVERYTHING:
+        from accelprobe.collect import frameworks
+
+        snapshot["frameworks"] = frameworks.installed(machine)
+    return snapshot
+
+
+def _glance(machine: Machine) -> Snapshot:
+    """/dev is read before any library is loaded, because as root NVIDIA's create the nodes."""
+    linux = machine.platform == "linux"
+    return {
+        "schema": SCHEMA,
+        "accelprobe": __version__,
+        "taken": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "platform": machine.platform,
+        "timeout": machine.timeout,
+        "env": variables.relevant(machine.env),
+        "errors": machine.errors,
+        "pci": pci.scan(machine) if linux else None,
+        "nodes": nodes.inspect(machine, [*nodes.nvidia_paths(machine), "/dev/kfd"]) if linux else {},
+        "host": {"board": host.jetson_board(machine) if linux else None},
+    }
+
+
+def is_empty(machine: Machine, snapshot: Snapshot) -> bool:
+    """Whether nothing at all points to an accelerator."""
+    others = snapshot["pci"] or "/dev/kfd" in snapshot["nodes"] or machine.platform == "darwin"
+    return not (others or _may_have_nvidia(machine, snapshot))
+
+
+def _may_have_nvidia(machine: Machine, snapshot: Snapshot) -> bool:
+    """WSL, gVisor and Jetson show no NVIDIA card on the bus, so an empty bus is not enough to say no."""
+    if machine.platform == "win32":
+        from accelprobe.collect.nvml import windows_folders
+
+        names = ("nvml.dll", "nvidia-smi.exe", "nvcuda.dll")
+        return any(machine.exists(f"{folder}/{name}") for folder in windows_folders(machine) for name in names)
+    paths = snapshot["nodes"]
+    return bool(
+        pci.of_family(snapshot, "nvidia")
+        or snapshot["host"].get("board")
+        or "/dev/dxg" in paths
+        or any(nodes.minor_of(path) is not None for path in paths)
+        or (snapshot["pci"] is None and "/dev/nvidiactl" in paths)
+        or (machine.platform == "linux" and machine.names_in("/proc/driver/nvidia/gpus"))
+    )

@@ -1,0 +1,1 @@
+"""From an inventory to findings: what is wrong, the evidence, and the fix. Pure."""

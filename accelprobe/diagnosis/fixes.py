@@ -1,0 +1,112 @@
+"""Commands fitted to the place. Whatever came from the machine is quoted before it enters one."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from accelprobe.diagnosis.case import Case
+from accelprobe.text import printable
+
+YOUR_COMMAND = "<your command>"
+RUNTIME_NAMES = {"other": "", "kubernetes": "Kubernetes"}
+_GPU_REQUESTS = {
+    "slurm": "srun --gres=gpu:1 --pty bash   # or, in a batch script: #SBATCH --gres=gpu:1",
+    "pbs": "qsub -I -l select=1:ngpus=1",
+    "lsf": "bsub -gpu num=1 -Is bash",
+    "sge": "qrsh -l gpu=1",
+    "condor": "condor_submit -append request_gpus=1 <your submit file>",
+}
+SCHEDULER_NAMES = {"slurm": "Slurm", "pbs": "PBS", "lsf": "LSF", "sge": "Grid Engine", "condor": "HTCondor"}
+
+
+def quote(word: object) -> str:
+    return shlex.quote(printable(word))
+
+
+def comment(text: str) -> str:
+    """zsh runs what follows a pasted #, so nothing in a comment may substitute, chain or redirect."""
+    return "# " + re.sub(r"[`$;|&<>]", "", text)
+
+
+def ask_for_gpu(scheduler: str) -> str:
+    return _GPU_REQUESTS[scheduler]
+
+
+def runtime_name(case: Case) -> str:
+    runtime = case.container.runtime if case.container else "other"
+    return f"{RUNTIME_NAMES.get(runtime, runtime.title())} container".strip()
+
+
+def singularity(case: Case, flag: str) -> str:
+    assert case.container
+    verb = case.container.verb if case.container.verb in ("run", "shell") else "exec"
+    image = quote(case.container.image) if case.container.image else "<your image>"
+    return f"{case.container.runtime} {verb} {flag} {image} {YOUR_COMMAND * (verb != 'shell')}".strip()
+
+
+def on_the_host(case: Case) -> str | None:
+    return "# On the host, outside this container:" if case.container else None
+
+
+def set_variable(case: Case, name: str, value: str) -> str:
+    if case.windows:
+        return f"$env:{name} = '{printable(value).replace(chr(39), chr(39) * 2)}'"
+    return f"export {name}={quote(value)}"
+
+
+def unset_variable(case: Case, name: str) -> str:
+    return f"Remove-Item Env:{name}" if case.windows else f"unset {name}"
+
+
+def without_library_folder(case: Case, part: str) -> str | None:
+    """Sets LD_LIBRARY_PATH to itself, less the folders of that name. None where it has none."""
+    folders = case.env.get("LD_LIBRARY_PATH", "").split(":")
+    kept = [folder for folder in folders if part not in folder.split("/")]
+    if kept == folders:
+        return None
+    return set_variable(case, "LD_LIBRARY_PATH", ":".join(kept)) if any(kept) else "unset LD_LIBRARY_PATH"
+
+
+def library_folder_first(folder: str) -> str:
+    return f'export LD_LIBRARY_PATH={quote(folder)}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+
+
+def distribution(case: Case) -> str | None:
+    """The family of the host's distribution. Inside a container, what we see is the image's."""
+    names = [] if case.container else (case.context.get("distribution") or "").split()
+    return next((name for name in ("ubuntu", "debian", "rhel", "fedora", "suse", "arch") if name in names), None)
+
+
+def rebuild_initramfs(case: Case) -> str:
+    commands = {"ubuntu": "update-initramfs -u", "debian": "update-initramfs -u", "arch": "mkinitcpio -P"}
+    if family := distribution(case):
+        return f"sudo {commands.get(family, 'dracut --force')}"
+    return "sudo update-initramfs -u || sudo dracut --force"
+
+
+def install_libraries(case: Case) -> str:
+    branch = re.sub(r"[^0-9]", "", (case.driver_version or "").partition(".")[0]) or "<branch>"
+    commands = {
+        "ubuntu": f"sudo apt-get install libnvidia-compute-{branch} nvidia-utils-{branch}",
+        "debian": "sudo apt-get install libcuda1 libnvidia-ml1 nvidia-smi",
+        "rhel": "sudo dnf install nvidia-driver-cuda nvidia-driver-cuda-libs",
+        "fedora": "sudo dnf install xorg-x11-drv-nvidia-cuda",
+        "suse": "sudo zypper install nvidia-compute-G06 nvidia-compute-utils-G06",
+        "arch": "sudo pacman -S nvidia-utils",
+    }
+    return commands.get(distribution(case) or "", f"# Install the user-space packages of NVIDIA driver {branch}.")
+
+
+def kernel_log(words: str = "NVRM|Xid") -> str:
+    return f"sudo dmesg | grep -E '{words}' | tail"
+
+
+def reboot(case: Case) -> str:
+    if case.wsl:
+        return "wsl.exe --shutdown"
+    return "Restart-Computer" if case.windows else "sudo reboot"
+
+
+WINDOWS_DRIVER = "# Install NVIDIA's current Windows driver from https://www.nvidia.com/drivers, and restart Windows."
+SEND_A_SNAPSHOT = "accelprobe snapshot --redact -o snapshot.json   # and attach it to your report"

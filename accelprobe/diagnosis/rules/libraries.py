@@ -1,0 +1,163 @@
+"""Libraries that are missing, out of the loader's sight, or not the real thing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from accelprobe.collect.libraries import CUDA, NVML, WSL_FOLDER
+from accelprobe.diagnosis import fixes
+from accelprobe.diagnosis.case import Case, listing, version_in_name
+from accelprobe.diagnosis.model import ERROR, NOTE, WARNING
+from accelprobe.diagnosis.rule import LIBRARY, Seen, finding
+from accelprobe.diagnosis.rules.containers import started_without_gpus
+from accelprobe.diagnosis.tried import answer
+from accelprobe.resolve import obstacles
+
+if TYPE_CHECKING:
+    from accelprobe.collect.shape import Library
+
+
+def _libcuda_not_found(case: Case) -> bool:
+    has_driver = any(card.obstacle != obstacles.NO_DRIVER for card in case.nvidia)
+    absent = case.libcuda.get("outcome") == "absent" and not case.libcuda.get("stub")
+    return has_driver and absent and not any(CUDA in library["path"] for library in case.empty_libraries)
+
+
+def _severity(case: Case) -> str:
+    """Without NVML, CUDA still works."""
+    return WARNING if case.libcuda.get("outcome") == "ok" else ERROR
+
+
+@finding(
+    "library-empty",
+    LIBRARY,
+    meaning="A driver library is a file of 0 bytes. NVIDIA's hook makes such files as mount points, and an image "
+    "committed from a GPU container keeps them.",
+    remedy="Delete the empty files from the image, and build images without the NVIDIA runtime.",
+    messages=["libcuda.so.1: file too short", "libnvidia-ml.so.1: file too short", "is empty, not checked"],
+)
+def library_empty(case: Case) -> Iterator[Seen]:
+    if case.nvidia and (empty := case.empty_libraries):
+        paths = dict.fromkeys(path for library in empty for path in (library["path"], library["target"]))
+        sudo = "" if case.host.get("uid") == 0 else "sudo "
+        yield Seen(
+            "the driver's libraries are empty files",
+            [f"0 bytes: {listing(library['target'] for library in empty)}"],
+            [
+                f"{sudo}rm {' '.join(map(fixes.quote, paths))} && {sudo}ldconfig",
+                "# Do the same in the image's recipe, and start it with its GPU option."
+                if case.container
+                else fixes.install_libraries(case),
+            ],
+            _severity(case),
+        )
+
+
+@finding(
+    "library-stub",
+    LIBRARY,
+    meaning="The loader finds one of the CUDA toolkit's stubs, which are for linking only, before the real library.",
+    remedy="Take the `stubs` folder off `LD_LIBRARY_PATH`.",
+    messages=["CUDA driver is a stub library", "CUDA_ERROR_STUB_LIBRARY", "You should always run with libnvidia-ml.so"],
+)
+def library_stub(case: Case) -> Iterator[Seen]:
+    cuda_is_stub = case.libcuda.get("stub") or case.cuda.get("code") == 34
+    stubs = [layer for layer, stub in ((case.libcuda, cuda_is_stub), (case.nvml, case.nvml.get("stub"))) if stub]
+    loaded = [layer.get("path") for layer in stubs]
+    # A program that opens plain libcuda.so meets a stub even where libcuda.so.1 is the real one.
+    lurking = [
+        one["path"] for one in case.snapshot.get("libraries", []) if one["searched"] and "/stubs/" in one["path"]
+    ]
+    if (case.nvidia and (loaded or lurking)) or (case.from_report and case.smi.get("stub")):
+        yield Seen(
+            "the loader finds the toolkit's stub in place of the driver's library",
+            [f"stub: {listing(loaded or lurking or ['libnvidia-ml.so'])}"],
+            [
+                "# Keep the stubs folder off the library path:",
+                fixes.without_library_folder(case, "stubs")
+                or "grep -r stubs /etc/ld.so.conf.d   # remove it, run ldconfig",
+            ],
+            ERROR if cuda_is_stub or case.from_report else WARNING if loaded else NOTE,
+        )
+
+
+def _out_of_sight(case: Case) -> Library | None:
+    """A copy that would serve if the loader looked there. One of the module's own version is best."""
+    nvml_absent = case.nvidia and "No such file" in (case.nvml.get("message") or "")
+    copies = case.copies_of(CUDA) if _libcuda_not_found(case) else case.copies_of(NVML) if nvml_absent else []
+    copies = [one for one in copies if not (one["searched"] and one["path"].endswith(".so.1"))]
+    copies.sort(key=lambda one: version_in_name(one["target"]) not in (None, case.driver_version))
+    return next(iter(copies), None)
+
+
+@finding(
+    "library-not-on-path",
+    LIBRARY,
+    meaning="The driver's library is here, in a folder that the loader does not search. GKE mounts it in "
+    "`/usr/local/nvidia/lib64`; overwriting `LD_LIBRARY_PATH` loses it in Singularity.",
+    remedy="Add the folder to `LD_LIBRARY_PATH`, or run `ldconfig`.",
+    messages=[
+        "libcuda.so.1: cannot open shared object file",
+        "NVIDIA-SMI couldn't find libnvidia-ml.so library in your system",
+        "NVML Shared Library Not Found",
+    ],
+)
+def library_not_on_path(case: Case) -> Iterator[Seen]:
+    if (copy := _out_of_sight(case)) and not started_without_gpus(case):
+        folder, _, name = copy["path"].rpartition("/")
+        has_link = any(one["path"] == f"{folder}/{name.partition('.so')[0]}.so.1" for one in case.copies_of())
+        yield Seen(
+            f"the driver's libraries are in {folder}, where the loader does not find them",
+            [f"{copy['path']} exists", f"LD_LIBRARY_PATH={case.env.get('LD_LIBRARY_PATH', '')}"],
+            [fixes.library_folder_first(folder) if has_link else f"sudo ldconfig {fixes.quote(folder)}"],
+            _severity(case),
+        )
+
+
+@finding(
+    "library-missing",
+    LIBRARY,
+    meaning="The kernel module is loaded, but the driver's libraries are not installed, or do not load.",
+    remedy="Install the driver's user-space packages, of the module's own version.",
+    messages=[
+        "NVIDIA-SMI couldn't find libnvidia-ml.so library in your system",
+        "libcuda.so.1: cannot open shared object file",
+    ],
+)
+def library_missing(case: Case) -> Iterator[Seen]:
+    if case.from_report and case.smi.get("code") == 12:
+        hint = "# In a container, start it with its GPU option (--nv, --gpus all). accelprobe doctor, run there, tells."
+        yield Seen("nvidia-smi could not find its library", [answer(case.smi)], [hint, fixes.install_libraries(case)])
+    # In a container, a library that is simply not there is the runtime's doing.
+    explained = started_without_gpus(case) or (case.container and not case.in_singularity and not case.copies_of(CUDA))
+    if _libcuda_not_found(case) and not _out_of_sight(case) and not explained:
+        if case.wsl or case.windows:
+            fix = [fixes.WINDOWS_DRIVER, f"# Install no driver in WSL: Windows fills {WSL_FOLDER}." * case.wsl]
+        else:
+            jetson = "sudo apt-get install nvidia-l4t-cuda" if case.jetson else None
+            fix = [fixes.on_the_host(case) or "", jetson or fixes.install_libraries(case)]
+        summary = "libcuda does not load" if case.copies_of(CUDA) else "the driver's libraries are not installed"
+        yield Seen(summary, [f"libcuda: {answer(case.libcuda)}"], fix, needs_admin=True)
+
+
+@finding(
+    "binding-broken",
+    LIBRARY,
+    meaning="`import pynvml` finds another package's module, or one that does not import. accelprobe passes over "
+    "it; other programs will not.",
+    remedy="Uninstall `pynvml` and `nvidia-ml-py3`, and reinstall `nvidia-ml-py`.",
+    messages=["module 'pynvml' has no attribute '_nvmlGetFunctionPointer'"],
+)
+def binding_broken(case: Case) -> Iterator[Seen]:
+    if error := case.nvml.get("binding_error"):
+        pip = f"{fixes.quote(case.context.get('python') or 'python')} -m pip"
+        yield Seen(
+            "pynvml is not NVIDIA's working binding",
+            [error],
+            [
+                f"{pip} uninstall -y pynvml nvidia-ml-py3 && {pip} install --force-reinstall nvidia-ml-py",
+                "# If that file belongs to no package, remove it, or take its folder off PYTHONPATH.",
+            ],
+            WARNING,
+        )

@@ -1,0 +1,80 @@
+"""Cards in a mode that keeps jobs out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from accelprobe.diagnosis import fixes
+from accelprobe.diagnosis.case import Case, listing
+from accelprobe.diagnosis.model import ERROR, NOTE, WARNING
+from accelprobe.diagnosis.rule import MODE, Seen, finding
+from accelprobe.resolve import obstacles
+from accelprobe.resolve.model import Device
+from accelprobe.resolve.nvidia import EXCLUSIVE
+from accelprobe.text import plural
+
+
+def _smi(case: Case, cards: list[Device], verb: str, option: str) -> str:
+    """Names cards by bus, as an index means another card outside a container or a job."""
+    names = fixes.quote(",".join(card.pci_bus_id or card.uuid or str(card.index) for card in cards))
+    return f"{'' if case.windows else 'sudo '}nvidia-smi {verb}-i {names} {option}"
+
+
+@finding(
+    "mig-no-instances",
+    MODE,
+    meaning="The card is in MIG mode and has no instance, so nothing can run on it. Instances do not survive a reboot.",
+    remedy="Turn MIG off with `nvidia-smi -mig 0`, or make instances with `nvidia-smi mig -cgi PROFILE -C`.",
+    messages=["MIG mode is enabled, but no MIG devices were found"],
+)
+def mig_no_instances(case: Case) -> Iterator[Seen]:
+    if cards := case.hindered(obstacles.NO_INSTANCES):
+        urgent = not case.can_use("nvidia")
+        yield Seen(
+            f"{plural(len(cards), 'card')} in MIG mode {'has' if len(cards) == 1 else 'have'} no instance",
+            [f"MIG mode is on, and no instance can be seen, on {listing(cards)}"],
+            [
+                "# If the host has instances, pass one in by its MIG UUID. Otherwise, on the host:"
+                if case.container and urgent
+                else None,
+                _smi(case, cards, "", "-mig 0   # to use it whole"),
+                _smi(case, cards, "mig ", "-cgi 0 -C   # or to make one instance; mig -lgip lists the profiles"),
+            ],
+            ERROR if urgent else NOTE,
+            needs_admin=urgent,
+        )
+
+
+@finding(
+    "compute-prohibited",
+    MODE,
+    meaning="The card's compute mode is Prohibited, so it refuses every CUDA context.",
+    remedy="`nvidia-smi --compute-mode=0`.",
+    messages=["all CUDA-capable devices are busy or unavailable"],
+)
+def compute_prohibited(case: Case) -> Iterator[Seen]:
+    if cards := case.hindered(obstacles.PROHIBITED):
+        yield Seen(
+            f"compute is prohibited on {plural(len(cards), 'card')}",
+            [f"the compute mode is Prohibited on {listing(cards)}"],
+            [fixes.on_the_host(case), _smi(case, cards, "", "--compute-mode=0")],
+            needs_admin=True,
+        )
+
+
+@finding(
+    "compute-exclusive",
+    MODE,
+    meaning="The card takes one process at a time. A second one fails, however much memory is free.",
+    remedy="Give each process its own card, as `accelprobe run` does, or use `nvidia-smi --compute-mode=0`.",
+    messages=["all CUDA-capable devices are busy or unavailable", "CUDA-capable device(s) is/are busy or unavailable"],
+)
+def compute_exclusive(case: Case) -> Iterator[Seen]:
+    if cards := [card for card in case.nvidia if not card.obstacle and card._facts.get("compute_mode") == EXCLUSIVE]:
+        taken = [card for card in cards if card._facts.get("process_count")]
+        yield Seen(
+            "a card in exclusive mode is taken" if taken else "cards in exclusive mode take one process each",
+            [f"the compute mode is Exclusive Process on {listing(cards)}", f"in use: {listing(taken)}" * bool(taken)],
+            [f"accelprobe run -- {fixes.YOUR_COMMAND}   # waits for a card", _smi(case, cards, "", "--compute-mode=0")],
+            WARNING if taken else NOTE,
+        )

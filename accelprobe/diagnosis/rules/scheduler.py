@@ -1,0 +1,99 @@
+"""Jobs that have no GPU, or reach more than their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from accelprobe.diagnosis import fixes
+from accelprobe.diagnosis.case import Case, describe
+from accelprobe.diagnosis.model import ERROR, NOTE, WARNING
+from accelprobe.diagnosis.rule import MASK, SCHEDULER, Seen, finding
+from accelprobe.resolve import obstacles
+from accelprobe.text import plural
+
+_MASK_OF = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
+
+
+def job_lacks_gpus(case: Case) -> bool:
+    """Where a scheduler does not say what it gave, a cgroup that refuses every card does."""
+    if not case.job or case.inventory.usable or not any(card.kind == "gpu" for card in case.cards):
+        return False
+    return case.job.gpus == 0 or (case.job.gpus is None and case.hindered(obstacles.BLOCKED) == case.cards)
+
+
+def outside_any_job(case: Case) -> list[str]:
+    """The schedulers installed here, if this process runs under none."""
+    return [] if case.job else [name for name in case.context.get("schedulers", []) if name in fixes.SCHEDULER_NAMES]
+
+
+@finding(
+    "not-in-job",
+    SCHEDULER,
+    meaning="This is a cluster, and this shell is in no job. Login nodes seldom have GPUs.",
+    remedy="Ask the scheduler for one, as in `srun --gres=gpu:1 --pty bash`. `salloc` alone may leave the shell "
+    "where it was.",
+    messages=["CUDA_ERROR_NO_DEVICE"],
+)
+def not_in_job(case: Case) -> Iterator[Seen]:
+    if case.hindered(obstacles.BLOCKED) == case.cards:
+        for scheduler in outside_any_job(case)[:1]:
+            name = fixes.SCHEDULER_NAMES[scheduler]
+            summary = f"this machine belongs to a {name} cluster, and this shell is in no job"
+            yield Seen(summary, [f"{name} is installed, and set no job id"], [fixes.ask_for_gpu(scheduler)], NOTE)
+
+
+@finding(
+    "job-no-gpu",
+    SCHEDULER,
+    meaning="The node has GPUs, but the scheduler gave this job none. Those within reach belong to other jobs.",
+    remedy="Ask for one: `--gres=gpu:1` or `--gpus=1` in Slurm.",
+    messages=["no CUDA-capable device is detected", "No devices were found"],
+)
+def job_no_gpu(case: Case) -> Iterator[Seen]:
+    job = case.job
+    if job and (job_lacks_gpus(case) or not case.cards):
+        name, asked = fixes.SCHEDULER_NAMES[job.scheduler], "SLURM_GPUS" in case.env
+        unsure = job.scheduler == "slurm" and case.hindered(obstacles.NOT_ALLOCATED)
+        yield Seen(
+            f"this {name} {'shell' if asked else 'job'} was given no GPU",
+            [f"job {job.id} has none of {name}'s GPU variables that name a device"],
+            [
+                f"srun {fixes.YOUR_COMMAND}   # the shell of salloc gets no GPU, its steps do"
+                if asked
+                else fixes.ask_for_gpu(job.scheduler),
+                "# If this cluster gives whole nodes without naming GPUs, set CUDA_VISIBLE_DEVICES yourself."
+                if unsure and case.host.get("slurm_manages_gpus") is None
+                else None,
+            ],
+            ERROR if case.cards else NOTE,
+        )
+
+
+@finding(
+    "job-mask-missing",
+    MASK,
+    meaning="The job holds fewer cards than it can reach, and its mask is gone or names others. accelprobe counts "
+    "only the job's own; CUDA would use other jobs' cards.",
+    remedy="Let the scheduler's mask through: do not unset or overwrite it, and pass it into containers "
+    "(Nextflow: `singularity.envWhitelist`).",
+    messages=["CUDA_VISIBLE_DEVICES: unbound variable"],
+)
+def job_mask_missing(case: Case) -> Iterator[Seen]:
+    job, foreign = case.job, case.hindered(obstacles.NOT_ALLOCATED)
+    if not (job and job.gpus and foreign):
+        return
+    variable, own = _MASK_OF[foreign[0]._family], case.inventory.usable_ids
+    overwritten = variable in case.env
+    certain = len(own) >= job.gpus or (overwritten and bool(own))
+    yield Seen(
+        f"{variable} names cards outside this job" if overwritten else f"this job's {variable} has been lost",
+        [
+            f"the job holds {plural(job.gpus, 'card')}, and {describe(foreign)} more can be reached",
+            None if certain or overwritten else "its numbers can mean different cards here, so none is guessed",
+        ],
+        [
+            fixes.set_variable(case, variable, ",".join(own)) if certain else None,
+            f"# Keep the scheduler's own {variable}: do not unset or overwrite it, and pass it into containers.",
+        ],
+        WARNING if certain else ERROR,
+    )

@@ -1,0 +1,144 @@
+"""Masks that hide more, or other cards, than their author meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from accelprobe.diagnosis import fixes
+from accelprobe.diagnosis.case import Case, listing
+from accelprobe.diagnosis.model import ERROR, NOTE, WARNING
+from accelprobe.diagnosis.rule import MASK, Seen, finding
+from accelprobe.diagnosis.rules.scheduler import job_lacks_gpus
+from accelprobe.resolve import masks, obstacles
+from accelprobe.text import plural
+
+
+def _faulty(case: Case, *problems: str) -> list[masks.Mask]:
+    """A mask that keeps one vendor's cards from a job that was given another's is no fault."""
+    return [
+        mask
+        for mask in case.inventory._masks
+        if mask.problem in problems
+        and case.of(mask.family)
+        and not job_lacks_gpus(case)
+        and (case.can_use(mask.family) or not case.inventory.usable)
+    ]
+
+
+def _drop(case: Case, mask: masks.Mask) -> str:
+    if case.job:  # without a mask it would reach other jobs' cards
+        return f"# Or leave {mask.variable} as the scheduler sets it: do not unset or overwrite it."
+    return fixes.unset_variable(case, mask.variable)
+
+
+@finding(
+    "mask-hides-all",
+    MASK,
+    meaning="A visibility variable is empty or `-1`, which means no device. Set but empty is not unset. A script, or "
+    "a parent such as Ray or Toil, may have done it.",
+    remedy="Unset the variable, or ask the parent for a GPU.",
+    messages=["CUDA_ERROR_NO_DEVICE", "no CUDA-capable device is detected"],
+)
+def mask_hides_all(case: Case) -> Iterator[Seen]:
+    for mask in _faulty(case, masks.HIDES_ALL):
+        yield Seen(
+            f"{mask.variable} hides every device",
+            [f"{mask.variable}={mask.value[:100]!r} means none; only an unset variable means all"],
+            ["# If a workflow engine started this task, ask it for a GPU.", _drop(case, mask)],
+        )
+
+
+@finding(
+    "mask-invalid",
+    MASK,
+    meaning="An entry of a visibility variable is out of range, repeated or no id at all. The runtime stops reading "
+    "there, without a word; for CUDA a repeat empties the whole list.",
+    remedy="Correct the variable, or unset it.",
+    messages=["No CUDA GPUs are available", "invalid device ordinal", "No HIP GPUs are available"],
+)
+def mask_invalid(case: Case) -> Iterator[Seen]:
+    for mask in _faulty(case, masks.INVALID, masks.REPEAT, masks.TRAILING_TEXT):
+        if not mask.available:
+            continue
+        entry = repr((mask.entry or "")[:60])
+        summary, effect = {
+            masks.INVALID: (f"names {entry}, which is no device here", "the list ends at that entry"),
+            masks.REPEAT: (
+                f"names {entry} twice",
+                "a repeat ends the list" + ", and empties it" * (mask.family == "nvidia"),
+            ),
+            masks.TRAILING_TEXT: (f"has {entry}, of which only the first number counts", "entries take commas between"),
+        }[mask.problem or ""]
+        stacked = (
+            mask.family == "amd" and mask.variable != "ROCR_VISIBLE_DEVICES" and "ROCR_VISIBLE_DEVICES" in case.env
+        )
+        valid = [] if mask.problem == masks.TRAILING_TEXT else [entry.strip() for entry in mask.good_entries]
+        yield Seen(
+            f"{mask.variable} {summary}",
+            [
+                f"{mask.variable}={mask.value[:100]!r}: {effect}",
+                f"{plural(mask.available, 'device')} can be named here, numbered from 0",
+                "it indexes what ROCR_VISIBLE_DEVICES has left" if stacked else None,
+            ],
+            [
+                fixes.set_variable(case, mask.variable, ",".join(valid))
+                if valid
+                else fixes.unset_variable(case, mask.variable)
+                if stacked
+                else _drop(case, mask)
+            ],
+            WARNING if mask.problem == masks.TRAILING_TEXT else ERROR,
+        )
+
+
+@finding(
+    "order-differs",
+    MASK,
+    meaning="CUDA numbers unlike cards fastest first, and `nvidia-smi` by bus, so one index means two cards. There "
+    "is no error: the job just lands on the wrong one.",
+    remedy="Set `CUDA_DEVICE_ORDER=PCI_BUS_ID`, or name cards by UUID.",
+)
+def order_differs(case: Case) -> Iterator[Seen]:
+    value = case.env.get(masks.CUDA)
+    if case.env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or not case.can_use("nvidia") or case.from_report:
+        return
+    numbered = [c for c in case.nvidia if c.obstacle in (None, obstacles.MASKED, obstacles.NOT_ALLOCATED)]
+    if (value is not None and not masks.is_by_index(value)) or any(card.mig_enabled for card in case.nvidia):
+        return
+    by_bus = numbered if value is None else [numbered[choice.card] for choice in masks.read_cuda(value, numbered)[0]]
+    cards = {card.pci_bus_id: card for card in case.nvidia}
+    pairs = [(cards.get(bus), card) for bus, card in zip(case.inventory._cuda_order, by_bus) if bus]
+    differing = [(number, real, meant) for number, (real, meant) in enumerate(pairs) if real is not meant]
+    confirmed = case.snapshot.get("cuda", {}).get("outcome") == "ok"
+    unsure = value is not None and not confirmed and len({card.name for card in numbered}) > 1
+    if differing or unsure:
+        yield Seen(
+            f"CUDA {'numbers' if differing else 'may number'} these cards differently from nvidia-smi",
+            [
+                *(f"CUDA's device {n} is {real}, where bus order gives {meant}" for n, real, meant in differing[:2]),
+                "cuInit confirmed this" if confirmed else "CUDA's order was inferred from the cards' generations",
+            ],
+            [fixes.set_variable(case, "CUDA_DEVICE_ORDER", "PCI_BUS_ID")],
+            WARNING if value is not None and differing else NOTE,
+        )
+
+
+@finding(
+    "integrated-gpu-visible",
+    MASK,
+    meaning="ROCm lists the processor's own graphics beside the AMD card, and either may be device 0. Most builds "
+    "have no kernels for the integrated one.",
+    remedy="Name the card in `ROCR_VISIBLE_DEVICES`.",
+    messages=["HIP error: invalid device function"],
+)
+def integrated_gpu_visible(case: Case) -> Iterator[Seen]:
+    own = [device.id for device in case.inventory.usable if device.vendor == "amd"]
+    cards = [c for c in case.inventory.devices if c.vendor == "amd" and c.obstacle == obstacles.INTEGRATED]
+    masked = any(mask.family == "amd" for mask in case.inventory._masks)
+    if own and not masked and (cards := [card for card in cards if card.architecture]):
+        yield Seen(
+            "ROCm programs also see the processor's integrated graphics",
+            [f"the KFD topology lists {listing(f'{card} ({card.architecture})' for card in cards)}"],
+            [fixes.set_variable(case, "ROCR_VISIBLE_DEVICES", ",".join(own))],
+            WARNING,
+        )

@@ -1,0 +1,79 @@
+"""Each layer that was tried, and what it answered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from accelprobe.diagnosis import fixes
+from accelprobe.diagnosis.case import Case, describe, listing
+from accelprobe.text import plural
+
+if TYPE_CHECKING:
+    from accelprobe.collect.shape import Layer
+
+_SOURCES = {"proc": "/proc", "nvml": "NVML", "sysfs": "/sys"}
+CUDA_ERRORS = {
+    3: "initialization error", 34: "stub library", 46: "device busy or unavailable", 100: "no device",
+    101: "invalid device", 102: "device not licensed", 304: "operating system call failed",
+    802: "system not yet initialized", 803: "unsupported display driver and CUDA driver combination",
+    804: "forward compatibility on unsupported hardware", 805: "MPS client failed to connect",
+    807: "MPS server not ready", 999: "unknown error",
+}  # fmt: skip
+
+
+def cuda_answer(layer: Layer) -> str:
+    if code := layer.get("code"):
+        return f"cuInit gave error {code} ({CUDA_ERRORS.get(code, 'not in our table')})"
+    if layer.get("outcome") == "ok":
+        return f"cuInit succeeded, and gives this process {plural(layer.get('count') or 0, 'device')}"
+    return f"cuInit: {layer.get('message')}"
+
+
+def answer(layer: Layer) -> str:
+    message = layer.get("message") or ""
+    if "No such file or directory" in message and message.startswith("lib"):
+        return f"{message.partition(':')[0]} not found"
+    if layer.get("stub"):
+        return f"{layer.get('path')} is the toolkit's stub library"
+    if layer.get("outcome") != "ok" or "cards" not in layer:
+        return message or layer.get("path") or layer.get("outcome", "")
+    count = layer.get("count")
+    failed = sum(bool(card.get("error") or card.get("unfinished")) for card in layer["cards"])
+    parts = [plural(len(layer["cards"]) if count is None else count, "card"), f"{failed} not answering" * bool(failed)]
+    return ", ".join(filter(None, [*parts, "cut short" * bool(layer.get("cut_short")), message]))
+
+
+def tried(case: Case) -> Iterator[tuple[str, str]]:
+    yield "host", _host(case)
+    layers = (("NVML", case.nvml), ("nvidia-smi", case.smi), ("libcuda", case.libcuda))
+    yield from ((name, answer(layer)) for name, layer in layers if layer)
+    if case.proc.get("outcome", "ok") != "ok":
+        yield "/proc", answer(case.proc)
+    if cuda := case.snapshot.get("cuda"):
+        yield "CUDA", cuda_answer(cuda)
+    if (tool := case.snapshot.get("amd_smi", {})).get("path"):
+        yield "ROCm tools", f"{tool['path']}: {answer(tool)}"
+    if case.container:
+        yield "container", f"{fixes.runtime_name(case)} {case.container.image or ''}".strip()
+    if job := case.job:
+        given = f", {job.variable}={','.join(job.entries)}" if job.entries else ""
+        yield "job", f"{fixes.SCHEDULER_NAMES[job.scheduler]} job {job.id}".strip() + given
+    yield from (("mask", f"{mask.variable}={mask.value[:100]!r}") for mask in case.inventory._masks)
+    if errors := case.snapshot.get("errors"):
+        yield "errors", listing(errors, 2)
+
+
+def _host(case: Case) -> str:
+    inventory = case.inventory
+    if not inventory.devices and not inventory.driver_version:
+        return "not described" if case.from_report else "no accelerator seen"
+    instances = sum(len(card.mig_devices) for card in inventory.devices)
+    parts = [
+        describe(inventory.devices),
+        inventory.driver_version and f"driver {inventory.driver_version}",
+        inventory.cuda_version and f"CUDA {inventory.cuda_version}",
+        plural(instances, "MIG instance") if instances else None,
+    ]
+    source = _SOURCES.get(inventory.source or "", inventory.source)
+    return ", ".join(filter(None, parts)) + (f"  (from {source})" if source else "")

@@ -1,0 +1,63 @@
+"""Reading the files that users name, and writing ours whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Union
+
+from accelprobe.errors import InputError
+from accelprobe.text import decode
+
+FilePath = Union[str, "os.PathLike[str]"]
+
+
+def read_text(path: FilePath, limit_mib: int) -> str:
+    """The text of a file, or of stdin for `-`."""
+    name, limit = describe(path), limit_mib << 20
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            data = b""
+            # One read(limit) would allocate the whole limit for every small file.
+            while not too_large and (chunk := file.read(max(1 << 16, len(data)))):
+                data += chunk
+                too_large = len(data) > limit
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+    if too_large:
+        raise InputError(f"{name} is larger than the limit of {limit_mib} MiB")
+    return decode(data)
+
+
+def describe(path: FilePath) -> str:
+    return "standard input" if path == "-" else os.fspath(path)
+
+
+def write_file(path: FilePath, content: str | bytes, mode: int = 0o666) -> None:
+    """Replaces the file in one step, so that a reader or a crash never meets half of it. `-` is stdout."""
+    data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+    if path == "-":
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe must not be replaced
+            with open(path, "wb") as stream:
+                stream.write(data)
+        else:
+            _replace(os.path.realpath(path), data, mode)
+    except OSError as error:
+        raise InputError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
+
+
+def _replace(target: str, data: bytes, mode: int) -> None:
+    folder = os.path.dirname(target)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".accelprobe-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+        os.replace(draft, target)
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)

@@ -1,0 +1,1 @@
+"""The public questions: each joins the stages before it, from the machine to an answer."""

@@ -1,0 +1,117 @@
+"""What differs between snapshots: host and container, yesterday and today, or a whole cluster."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from accelprobe.diagnosis import tried
+from accelprobe.diagnosis.case import Case, describe, listing
+from accelprobe.diagnosis.model import NOTE, Diagnosis
+from accelprobe.errors import InputError
+from accelprobe.files import FilePath
+from accelprobe.probe.probing import diagnose
+from accelprobe.text import plural, printable, table
+
+SCHEMA = 1
+# These differ between any two jobs or nodes, and say nothing about either.
+_INCIDENTAL = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID", "ENROOT_PID")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Snapshots that agree, with their values of the facts on which the groups differ."""
+
+    members: tuple[str, ...]
+    facts: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The groups come smallest first, so the odd ones out lead. `unreadable` says why a file was left out."""
+
+    groups: tuple[Group, ...]
+    unreadable: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        groups = [{"members": list(group.members), "facts": dict(group.facts)} for group in self.groups]
+        return {"schema": SCHEMA, "groups": groups, "unreadable": list(self.unreadable)}
+
+    def __str__(self) -> str:
+        *odd, usual = self.groups
+        if not odd:
+            return f"no differences among {plural(len(usual.members), 'snapshot')}"
+        if len(odd) == 1 and len(usual.members) == 1:
+            rows = [(name, value, usual.facts[name]) for name, value in odd[0].facts.items()]
+            return table([("", *odd[0].members, *usual.members), *rows])
+        return "\n\n".join([*(_block(group, usual) for group in odd), _block(usual, None)])
+
+
+def _block(group: Group, usual: Group | None) -> str:
+    title = f"{plural(len(group.members), 'snapshot')}: {printable(listing(group.members, 20 if usual else 3))}"
+    if usual is None:
+        return f"{title}\n" + table(("", name, value) for name, value in group.facts.items())
+    differing = {name: value for name, value in group.facts.items() if value != usual.facts[name]}
+    return f"{title}\n" + table(("", n, value, f"(most: {usual.facts[n] or '-'})") for n, value in differing.items())
+
+
+def compare(*paths: FilePath) -> Comparison:
+    """Groups snapshots, or folders of them, by what a job would notice. UUIDs, names and free memory are ignored."""
+    members: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    unreadable = []
+    for path in _expand(paths):
+        try:
+            members.setdefault(tuple(_facts(diagnose(path)).items()), []).append(path)
+        except InputError as error:
+            unreadable.append(str(error))
+    if sum(map(len, members.values())) < 2:
+        raise InputError(unreadable[0] if unreadable else "supply at least two snapshots")
+    tables = [dict(facts) for facts in members]
+    names = dict.fromkeys(name for facts in tables for name in facts)
+    differing = [name for name in names if len({facts.get(name) for facts in tables}) > 1]
+    groups = [
+        Group(tuple(files), {n: facts.get(n) for n in differing}) for facts, files in zip(tables, members.values())
+    ]
+    return Comparison(tuple(sorted(groups, key=lambda group: len(group.members))), tuple(unreadable))
+
+
+def _expand(paths: Iterable[FilePath]) -> Iterator[str]:
+    for path in (os.fspath(path) for path in paths):
+        if os.path.isdir(path):
+            yield from (
+                os.path.join(path, name) for name in sorted(os.listdir(path)) if name.endswith((".json", ".xml"))
+            )
+        else:
+            yield path
+
+
+def _counted(values: Iterable[object]) -> str:
+    return ", ".join(f"{number} x {value}" for value, number in sorted(Counter(map(str, filter(None, values))).items()))
+
+
+def _facts(diagnosis: Diagnosis) -> dict[str, str]:
+    inventory, case = diagnosis.inventory, Case(diagnosis.inventory)
+    layers = {"NVML": case.nvml, "nvidia-smi": case.smi, "libcuda": case.libcuda}
+    facts = {
+        "usable": f"{diagnosis.usable} of {diagnosis.present}",
+        "cause": diagnosis.cause,
+        "findings": ", ".join(sorted({finding.code for finding in diagnosis.findings if finding.severity != NOTE})),
+        "cards": describe(inventory.devices),
+        "memory": _counted(card.memory_total_mib and f"{card.memory_total_mib} MiB" for card in inventory.devices),
+        "MIG": _counted(mig.profile or "instance" for card in inventory.devices for mig in card.mig_devices),
+        "obstacles": _counted(card.obstacle for card in inventory.devices),
+        "driver": inventory.driver_version,
+        "CUDA": inventory.cuda_version,
+        "source": inventory.source,
+        **{name: tried.answer(layer) for name, layer in layers.items() if layer},
+        "container": case.container and case.container.runtime,
+        "scheduler": case.job and case.job.scheduler,
+        "kernel": case.host.get("kernel"),
+        "nodes": _counted(node.get("error") or "open" for node in case.nodes.values()),
+        **{build["name"]: build["version"] for build in case.snapshot.get("frameworks", [])},
+        **{name: repr(value) for name, value in sorted(case.env.items()) if name not in _INCIDENTAL},
+    }
+    return {name: value for name, value in facts.items() if value}

@@ -1,0 +1,179 @@
+"""check() and require(): does this machine offer what a job needs?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Callable, NamedTuple
+
+from accelprobe.collect import depth
+from accelprobe.diagnosis.case import listing
+from accelprobe.diagnosis.model import Diagnosis
+from accelprobe.errors import AcceleratorError, InputError
+from accelprobe.probe import filters
+from accelprobe.probe.probing import Source, evidence, inventory_of
+from accelprobe.resolve.model import Inventory, UsableDevice
+from accelprobe.sizes import format_size, parse_size
+from accelprobe.text import printable, table, version_tuple
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """One thing that was asked for, and what was found."""
+
+    name: str
+    wanted: str
+    found: str
+    met: bool
+
+    def __str__(self) -> str:
+        return f"{self.name}: wanted {self.wanted}, found {self.found}"
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """True when every requirement is met. `devices` are those that meet them all."""
+
+    requirements: tuple[Requirement, ...]
+    devices: tuple[UsableDevice, ...]
+    diagnosis: Diagnosis = field(repr=False)
+
+    @property
+    def met(self) -> bool:
+        return all(requirement.met for requirement in self.requirements)
+
+    def __bool__(self) -> bool:
+        return self.met
+
+    @property
+    def reason(self) -> str:
+        """One line: what is not met, and the cause."""
+        unmet = [str(requirement) for requirement in self.requirements if not requirement.met]
+        return "; ".join([*unmet, *([self.diagnosis.verdict] if unmet and self.diagnosis.cause else [])])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "met": self.met,
+            "requirements": [dict(vars(requirement)) for requirement in self.requirements],
+            "usable_ids": [device.id for device in self.devices],
+            "diagnosis": self.diagnosis.to_dict(),
+        }
+
+    def __str__(self) -> str:
+        rows = [
+            ("ok" if r.met else "FAILED", r.name, f"wanted {r.wanted}", f"found {r.found}") for r in self.requirements
+        ]
+        return table(rows) + (f"\n\n{self.diagnosis}" if not self.met and self.diagnosis.cause else "")
+
+
+class _Test(NamedTuple):
+    name: str
+    wanted: str
+    value: Callable[[UsableDevice, Inventory], str | None]  # None where it cannot be known
+    passes: Callable[[Any], bool]
+
+
+def check(
+    gpus: int = 1,
+    memory: str | int | None = None,
+    *,
+    compute_capability: str | float | None = None,
+    cuda: str | float | None = None,
+    vendor: str | None = None,
+    model: str | None = None,
+    mig: bool | None = None,
+    source: Source = None,
+) -> CheckResult:
+    """Holds the machine against the requirements, each a minimum. CUDA is confirmed with cuInit, in a child."""
+    if type(gpus) is not int or gpus < 0:
+        raise InputError(f"{gpus!r} is not a number of GPUs")
+    tests = list(_tests(memory, compute_capability, cuda, vendor, model, mig))
+    return _judge(inventory_of(evidence(source, depth.CONFIRM)), gpus, tests, counts_instances=gpus == 1 or bool(mig))
+
+
+def require(
+    gpus: int = 1,
+    memory: str | int | None = None,
+    *,
+    compute_capability: str | float | None = None,
+    cuda: str | float | None = None,
+    vendor: str | None = None,
+    model: str | None = None,
+    mig: bool | None = None,
+    source: Source = None,
+) -> tuple[UsableDevice, ...]:
+    """The devices that `check` finds fit, or an AcceleratorError that carries the diagnosis."""
+    result = check(
+        gpus,
+        memory,
+        compute_capability=compute_capability,
+        cuda=cuda,
+        vendor=vendor,
+        model=model,
+        mig=mig,
+        source=source,
+    )
+    if not result:
+        raise AcceleratorError(result.reason, result.diagnosis)
+    return result.devices
+
+
+def _tests(memory: Any, capability: Any, cuda: Any, vendor: Any, model: Any, mig: Any) -> Iterator[_Test]:
+    def at_least(version: tuple[int, ...]) -> Callable[[str], bool]:
+        return lambda found: version_tuple(found) >= version
+
+    if memory is not None:
+        size = parse_size(memory)
+        yield _Test(
+            "memory",
+            f"{format_size(size.mib)} each",
+            lambda device, _: f"{device.memory_total_mib} MiB" if device.memory_total_mib else None,
+            lambda found: size.is_met_by(int(found.split()[0])),
+        )
+    if capability is not None:
+        passes = at_least(filters.parse_capability(capability))
+        yield _Test("compute-capability", f"{capability} or newer", lambda device, _: device.compute_capability, passes)
+    if cuda is not None:
+        passes = at_least(filters.parse_version(cuda, "CUDA version"))
+        yield _Test("cuda", f"{cuda} or newer", _cuda_version, passes)
+    if vendor is not None:
+        yield _Test("vendor", vendor, lambda device, _: device.vendor, filters.parse_vendor(vendor).__eq__)
+    if model is not None:
+        yield _Test("model", model, lambda device, _: device.name, lambda name: filters.is_model(name, model))
+    if mig is not None:
+        kinds = ("a whole card", "a MIG instance")
+        yield _Test("mig", kinds[bool(mig)], lambda device, _: kinds[bool(device.mig)], kinds[bool(mig)].__eq__)
+
+
+def _cuda_version(device: UsableDevice, inventory: Inventory) -> str | None:
+    """The loaded libcuda's, which a compat package makes newer than the driver's."""
+    loaded = inventory._snapshot.get("libcuda", {}).get("cuda_version")
+    return loaded or inventory.cuda_version if device.vendor == "nvidia" else "none"
+
+
+def _of_one_vendor(devices: Sequence[UsableDevice]) -> list[UsableDevice]:
+    groups = ([device for device in devices if device.vendor == other.vendor] for other in devices)
+    return max(groups, key=len, default=[])
+
+
+def _judge(inventory: Inventory, gpus: int, tests: list[_Test], counts_instances: bool) -> CheckResult:
+    usable = [device for device in inventory.usable if device.kind == "gpu"]
+    fit = candidates = [device for device in usable if counts_instances or not device.mig]
+    offered = len(_of_one_vendor(candidates))
+    apart = f" that one job can use together, of {len(usable)} usable" if offered < min(gpus, len(usable)) else ""
+    results = [Requirement("gpus", str(gpus), f"{offered}{apart}", offered >= gpus)]
+    for test in tests:
+        values = {device.id: test.value(device, inventory) for device in candidates}
+        passed = {name for name, value in values.items() if value is not None and test.passes(value)}
+        found = listing(value or "unknown: it cannot be read here" for value in values.values()) or "no usable GPU"
+        enough = len(passed) >= (min(gpus, offered) if offered else gpus)
+        shortfall = f" (met by {len(passed)})" if passed and not enough else ""
+        results.append(Requirement(test.name, printable(test.wanted), printable(found + shortfall), enough))
+        fit = [device for device in fit if device.id in passed]
+    fit = _of_one_vendor(fit) if gpus > 1 else fit
+    if len(fit) < gpus and all(result.met for result in results):
+        results.append(Requirement("together", f"{gpus} meeting all of these", str(len(fit)), False))
+    return CheckResult(tuple(results), tuple(fit), inventory.diagnosis)

@@ -1,0 +1,53 @@
+"""A `gpu` marker and a `gpu_snapshot` fixture. A project opts in: `pytest_plugins = ["accelprobe.pytest_plugin"]`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Callable
+
+import pytest
+
+from accelprobe.collect import depth, saved
+from accelprobe.probe import counting, probing
+from accelprobe.probe.requirements import check
+from accelprobe.resolve.model import Inventory
+
+_MACHINE = pytest.StashKey[dict[str, Any]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--require-gpu", action="store_true", help="fail tests marked gpu, where they would be skipped")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "gpu(gpus=1, memory=None, ...): needs GPUs, as in accelprobe.require()")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for marker in item.iter_markers("gpu"):
+        if _MACHINE not in item.config.stash:  # one probe serves the whole run
+            item.config.stash[_MACHINE] = dict(probing.evidence(None, depth.CONFIRM))
+        result = check(*marker.args, **{"source": item.config.stash[_MACHINE], **marker.kwargs})
+        if not result and item.config.getoption("--require-gpu"):
+            pytest.fail(result.reason, pytrace=False)
+        if not result:
+            pytest.skip(result.reason)
+
+
+@pytest.fixture
+def gpu_snapshot(monkeypatch: pytest.MonkeyPatch) -> Callable[..., Inventory]:
+    """Makes accelprobe answer from a snapshot, saved XML or an example's name, for this test and this process.
+
+    `env` changes the snapshot's variables, such as its mask; None removes one.
+    """
+
+    def use(source: probing.Source, env: Mapping[str, str | None] | None = None) -> Inventory:
+        taken = saved.example(str(source)) if source in saved.EXAMPLES else probing.evidence(source, depth.DESCRIBE)
+        if env:
+            changed = {name: value for name, value in {**taken.get("env", {}), **env}.items() if value is not None}
+            taken = {**taken, "env": changed}
+            taken.pop("cuda", None)  # that was CUDA's answer under the old variables
+        monkeypatch.setattr(counting, "pinned", taken)
+        return probing.inventory_of(taken)
+
+    return use

@@ -1,0 +1,1 @@
+"""From answers to what people and CI systems read."""

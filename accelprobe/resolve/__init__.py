@@ -1,0 +1,1 @@
+"""From a snapshot to an inventory. Pure: nothing here touches the machine."""

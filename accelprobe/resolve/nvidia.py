@@ -1,0 +1,152 @@
+"""Which of the NVIDIA cards within reach this process may use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from accelprobe.collect import pci
+from accelprobe.collect.nvidia import answering_layer
+from accelprobe.resolve import jobs, masks, obstacles
+from accelprobe.resolve.masks import Choice
+from accelprobe.resolve.model import Device, UsableDevice
+from accelprobe.resolve.nvidia_cards import present_cards
+from accelprobe.resolve.share import Share
+from accelprobe.text import version_tuple
+
+if TYPE_CHECKING:
+    from accelprobe.collect.shape import Card, Snapshot
+
+PROHIBITED, EXCLUSIVE = 2, 3  # compute modes
+_ARCHITECTURES = ("Kepler", "Maxwell", "Pascal", "Volta", "Turing", "Ampere", "Ada Lovelace", "Hopper", "Blackwell")
+
+
+def resolve(snapshot: Snapshot) -> Share:
+    cards = _completed_by_cuda(snapshot, present_cards(snapshot))
+    value = snapshot.get("env", {}).get(masks.CUDA)
+    order = cuda_order(snapshot, cards)
+    chosen, mask = _apply_mask(value, cards, order)
+    chosen, unconfirmed = _hold_against_cuda(snapshot, cards, chosen, value)
+    owned = jobs.owned(jobs.job_of(snapshot), cards, value)
+    named = {choice.card for choice in chosen}
+    for position in order:
+        if position not in named:
+            obstacle: str | None = obstacles.MASKED
+        elif owned is not None and position not in owned:
+            obstacle = obstacles.NOT_ALLOCATED
+        else:
+            obstacle = _own_obstacle(snapshot, cards[position], position in unconfirmed)
+        cards[position] = replace(cards[position], obstacle=obstacle)
+    usable: dict[str, UsableDevice] = {}
+    for choice in sorted(chosen) if value is None else chosen:
+        if not cards[choice.card].obstacle:
+            for device in _usable(cards[choice.card], choice, chosen[choice] or str(order.index(choice.card))):
+                usable.setdefault(f"{choice.card}/{id(device.mig)}", device)
+    share = _versions(snapshot, cards)
+    numbered = [cards[choice.card].pci_bus_id or "" for choice in chosen]
+    return share._replace(usable=list(usable.values()), masks=[mask] if mask and cards else [], cuda_order=numbered)
+
+
+def _versions(snapshot: Snapshot, cards: Sequence[Device]) -> Share:
+    source, layer = answering_layer(snapshot) or (None, {})
+    proc, libcuda = snapshot.get("proc", {}), snapshot.get("libcuda", {})
+    module = snapshot.get("host", {}).get("modules", {}).get("nvidia")
+    return Share(
+        devices=cards,
+        source=source or ("proc" if proc.get("cards") else "sysfs" if cards else None),
+        driver_version=layer.get("driver_version") or proc.get("driver_version") or module,
+        cuda_version=layer.get("cuda_version") or (libcuda.get("cuda_version") if cards else None),
+        attached_gpus=layer.get("count") if source else len(proc.get("cards", [])) or None,
+    )
+
+
+def cuda_order(snapshot: Snapshot, cards: Sequence[Device]) -> list[int]:
+    """The positions of the cards that CUDA numbers, in its order. Its default, fastest first, can only be inferred."""
+    positions = [position for position, card in enumerate(cards) if not card.obstacle]
+    if snapshot.get("env", {}).get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return positions
+    capabilities = [version_tuple(card.compute_capability) for card in cards]
+    generations = [(_ARCHITECTURES.index(c.architecture),) if c.architecture in _ARCHITECTURES else () for c in cards]
+    device_ids = {card["bus"]: (card["device"] >> 8,) for card in pci.of_family(snapshot, "nvidia")}
+    for speeds in (capabilities, generations, [device_ids.get(card.pci_bus_id or "", ()) for card in cards]):
+        if all(speeds[position] for position in positions):
+            return sorted(positions, key=speeds.__getitem__, reverse=True)
+    return positions
+
+
+def _apply_mask(
+    value: str | None, cards: Sequence[Device], order: list[int]
+) -> tuple[dict[Choice, str], masks.Mask | None]:
+    if value is None:
+        return {Choice(position): "" for position in order}, None
+    chosen, mask = masks.read_cuda(value, [cards[position] for position in order])
+    by_index = masks.is_by_index(value)
+    return {Choice(order[c.card], c.instance): "" if by_index else entry for c, entry in chosen.items()}, mask
+
+
+def _position_of(seen: Card, cards: Sequence[Device]) -> int | None:
+    for key, own in (("uuid", [card.uuid for card in cards]), ("bus", [card.pci_bus_id for card in cards])):
+        if seen.get(key) and seen.get(key) in own:
+            return own.index(seen.get(key))  # type: ignore[arg-type]
+    return None
+
+
+def _completed_by_cuda(snapshot: Snapshot, cards: list[Device]) -> list[Device]:
+    """cuInit knows what the lower layers do not: compute capability, memory and, on some platforms, the name."""
+    for seen in snapshot.get("cuda", {}).get("cards", []):
+        position = _position_of(seen, cards)
+        if position is None:
+            position = next((p for p, card in enumerate(cards) if not card.uuid and not card.pci_bus_id), None)
+        if position is not None:
+            card = cards[position]
+            card = replace(card, compute_capability=card.compute_capability or seen.get("compute_capability"))
+            cards[position] = card if card.mig_enabled else _with_identity(card, seen)
+    return cards
+
+
+def _with_identity(card: Device, seen: Card) -> Device:
+    size = card.memory_total_mib or seen.get("total_mib")
+    return replace(card, name=card.name or seen.get("name"), uuid=card.uuid or seen.get("uuid"), memory_total_mib=size)
+
+
+def _hold_against_cuda(
+    snapshot: Snapshot, cards: Sequence[Device], chosen: dict[Choice, str], value: str | None
+) -> tuple[dict[Choice, str], set[int]]:
+    """The choices in the order that CUDA really gave, and the cards among them that it did not give."""
+    cuda, expected = snapshot.get("cuda", {}), {choice.card for choice in chosen}
+    if cuda.get("outcome") in (None, "absent"):
+        return chosen, set()
+    if cuda["outcome"] != "ok":
+        return chosen, expected
+    if any(cards[position].mig_devices for position in expected):
+        return chosen, set()  # one process is shown fewer MIG instances than separate jobs can use
+    given = [_position_of(seen, cards) for seen in cuda.get("cards", [])]
+    real = [Choice(position) for position in given if position is not None and not cards[position].obstacle]
+    if None in given or (value and masks.is_by_index(value) and len(real) == len(chosen)):
+        # On unlike cards only CUDA knows which one an index means.
+        return (chosen if None in given else dict.fromkeys(real, "")), set()
+    confirmed = {choice: chosen[choice] for choice in real if choice in chosen}
+    return {**confirmed, **chosen}, expected - {choice.card for choice in real}
+
+
+def _own_obstacle(snapshot: Snapshot, card: Device, unconfirmed: bool) -> str | None:
+    if snapshot["platform"] != "report" and snapshot.get("libcuda", {}).get("outcome") != "ok":
+        return obstacles.NO_LIBCUDA
+    if card.mig_enabled and not card.mig_devices:
+        return obstacles.NO_INSTANCES
+    modes = [mig._compute_mode for mig in card.mig_devices if mig._compute_mode is not None]
+    if set(modes or [card._facts.get("compute_mode")]) == {PROHIBITED}:
+        return obstacles.PROHIBITED
+    return obstacles.CUDA_FAILED if unconfirmed else None
+
+
+def _usable(card: Device, choice: Choice, fallback_id: str) -> Iterator[UsableDevice]:
+    if not card.mig_enabled:
+        yield UsableDevice._whole(card, card.uuid or fallback_id)
+    for number, mig in enumerate(card.mig_devices):
+        if choice.instance in (None, number) and mig._compute_mode != PROHIBITED:
+            path = f"MIG-{card.uuid}/{mig.gpu_instance_id}/{mig.compute_instance_id}" if card.uuid else fallback_id
+            name = card.name and f"{card.name} MIG {mig.profile or ''}".strip()
+            known = mig.uuid or (path if choice.instance is None else fallback_id)
+            yield UsableDevice(known, name, mig.memory_total_mib, mig.memory_free_mib, card, mig)
