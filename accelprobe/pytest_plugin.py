@@ -23,6 +23,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "gpu(gpus=1, memory=None, ...): needs GPUs, as in accelprobe.require()")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     for marker in item.iter_markers("gpu"):
         if _MACHINE not in item.config.stash:  # one probe serves the whole run

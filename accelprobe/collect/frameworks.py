@@ -44,6 +44,12 @@ def _source(machine: Machine, *parts: str) -> str:
         return ""
 
 
+def _required_cuda(machine: Machine, folder: str, name: str, version: str) -> str | None:
+    metadata = _source(machine, folder, f"{name}-{version}.dist-info", "METADATA")
+    match = re.search(r"^Requires-Dist: nvidia[-_]cuda[-_]runtime[-_]cu([0-9]+)", metadata, re.MULTILINE)
+    return match[1] if match else None
+
+
 def _build(name: str, version: str, folder: str, backend: str | None, cuda: str | None = None) -> Framework:
     conda = os.path.isdir(os.path.join(folder, "..", "..", "..", "conda-meta"))
     return {"name": name, "version": version, "backend": backend, "cuda_version": cuda, "conda": conda}
@@ -54,6 +60,10 @@ def _torch(machine: Machine, known: Installed) -> Iterator[Framework]:
         version, folder = known["torch"]
         source = _source(machine, folder, "torch", "version.py")
         built = dict(re.findall(r"^(cuda|hip|xpu)\b[^=\n]*= *['\"]([^'\"]+)", source, re.MULTILINE))
+        if not source and (local := re.search(r"\+cu([0-9]{2})([0-9])", version)):
+            built["cuda"] = f"{local[1]}.{local[2]}"
+        elif not source and (required := _required_cuda(machine, folder, "torch", version)):
+            built["cuda"] = required
         plain = "cpu" if source or version.endswith("+cpu") else None
         backend = "cuda" if "cuda" in built else "rocm" if "hip" in built else "xpu" if "xpu" in built else plain
         yield _build("torch", version, folder, backend, built.get("cuda"))
@@ -65,6 +75,12 @@ def _tensorflow(machine: Machine, known: Installed) -> Iterator[Framework]:
             version, folder = known[name]
             source = _source(machine, folder, "tensorflow", "python", "platform", "build_info.py")
             facts = dict(re.findall(r"(is_cuda_build|is_rocm_build|cuda_version)['\"]?[,: =]+['\"]?([\w.]+)", source))
+            if (
+                not source
+                and not name.endswith("_cpu")
+                and (required := _required_cuda(machine, folder, name, version))
+            ):
+                facts = {"is_cuda_build": "True", "cuda_version": required}
             backend = "cpu" if "is_cuda_build" in facts or name.endswith("_cpu") else None
             if facts.get("is_rocm_build") == "True" or name.endswith("_rocm"):
                 backend = "rocm"

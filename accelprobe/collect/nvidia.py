@@ -20,6 +20,23 @@ _PROC_SECONDS = 3.0  # when /proc only adds detail to another layer's answer
 
 
 def collect(machine: Machine, snapshot: Snapshot, depth: int, meanwhile: Callable[[], object]) -> None:
+    if depth < CONFIRM:
+        _ask_layers(machine, snapshot, depth, meanwhile)
+        return
+    # CUDA starts beside NVML, so that a slow driver's start-up is waited for once.
+    try:
+        cuda = Worker(machine, "cuda")
+    except OSError as error:
+        snapshot["cuda"] = not_started(error)
+        _ask_layers(machine, snapshot, depth, meanwhile)
+        return
+    with cuda:
+        _ask_layers(machine, snapshot, depth, meanwhile)
+        if snapshot["libcuda"]["outcome"] == "ok" and not _driver_hangs(snapshot):
+            snapshot["cuda"] = _cuda_answer(cuda, machine.remaining())
+
+
+def _ask_layers(machine: Machine, snapshot: Snapshot, depth: int, meanwhile: Callable[[], object]) -> None:
     snapshot["nvml"], libcuda = nvml.ask(machine, depth >= CONFIRM, meanwhile)
     if libcuda:
         snapshot["libcuda"] = libcuda
@@ -40,8 +57,6 @@ def collect(machine: Machine, snapshot: Snapshot, depth: int, meanwhile: Callabl
 
         snapshot["libraries"] = libraries.search(machine)
         snapshot["libcuda"] = libcuda or libraries.infer_libcuda(machine, snapshot["libraries"])
-    if depth >= CONFIRM and libcuda and libcuda["outcome"] == "ok" and not _driver_hangs(snapshot):
-        snapshot["cuda"] = _ask_cuda(machine)
 
 
 def answering_layer(snapshot: Snapshot) -> tuple[str, Layer] | None:
@@ -87,12 +102,8 @@ def _driver_hangs(snapshot: Snapshot) -> bool:
     return (faulty_layer(snapshot) or {}).get("outcome") == "hang"
 
 
-def _ask_cuda(machine: Machine) -> Layer:
-    try:
-        with Worker(machine, "cuda") as worker:
-            layer: Layer = worker.report if worker.listen(machine.remaining()) else worker.failure()  # type: ignore
-    except OSError as error:
-        return not_started(error)
+def _cuda_answer(worker: Worker, seconds: float) -> Layer:
+    layer: Layer = worker.report if worker.listen(max(seconds, 0.01)) else worker.failure()  # type: ignore[assignment]
     for card in layer.get("cards", []):
         card["bus"] = pci.normal_bus_id(card.get("bus"))
     return layer

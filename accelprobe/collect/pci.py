@@ -14,9 +14,9 @@ _DISPLAY, _PROCESSING = 0x03, 0x12
 # Disks and network cards share Amazon's and Google's vendor ids, so only these devices count.
 NEURON_MODELS = {
     **dict.fromkeys(range(0x7064, 0x7068), "Inferentia"),
-    0x7164: "Trainium", 0x7264: "Inferentia2", 0x7364: "Trainium2",
+    0x7164: "Trainium", 0x7264: "Inferentia2", 0x7364: "Trainium2", 0x7564: "Trainium3", 0x7565: "Trainium3",
 }  # fmt: skip
-TPU_MODELS = {0x27: "v2/v3", 0x56: "v4 lite", 0x5E: "v4", 0x62: "v5p", 0x63: "v5e", 0x6F: "v6e", 0x76: "7x"}
+TPU_MODELS = {0x27: "v2/v3", 0x56: "1ae0:0056", 0x5E: "v4", 0x62: "v5p", 0x63: "v5e", 0x6F: "v6e", 0x76: "7x"}
 _ATI_MANAGEMENT_CHIPS = range(0x4000, 0x6000)  # Rage XL and ES1000, on server boards
 
 

@@ -16,6 +16,7 @@ from accelprobe.errors import InputError
 LIMIT_MIB = 64
 EXAMPLES = ("singularity-no-nv", "cactus-node", "eight-h100", "driver-mismatch", "docker-no-gpus", "slurm-no-gres")
 _SUPPLY = "supply the output of `nvidia-smi -q -x`, or a file from `accelprobe snapshot -o FILE`"
+_SNAPSHOT_START = re.compile(r'^[ \t]*\{\s{0,200}"(?:schema|accelprobe)"', re.MULTILINE)
 _JSON_START = re.compile(r'^[ \t]*\{\s{0,200}"', re.MULTILINE)
 
 
@@ -33,7 +34,8 @@ def parse(text: str, name: str) -> Snapshot:
     """A snapshot or nvidia-smi's output, with whatever a terminal or a bug report put around it."""
     if not text.strip():
         raise InputError(f"{name} is empty; {_SUPPLY}")
-    if (start := _JSON_START.search(text)) and "<nvidia_smi_log" not in text[: start.start()]:
+    start = _SNAPSHOT_START.search(text) or (None if "<nvidia_smi_log" in text else _JSON_START.search(text))
+    if start:
         return checked(_first_json(text[start.start() :].lstrip(), name), name)
     layer = smi_text.interpret(text)
     if layer is None:

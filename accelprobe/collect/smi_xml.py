@@ -19,7 +19,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _STRAY_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)")
 _STRAY_BRACKET = re.compile(r"<(?![A-Za-z_/]|!--)")
 # nvidia-smi does not escape a process's name, which can hold its arguments too. We need neither.
-_PROCESS_NAME = re.compile(r"<process_name>[^\n]*")
+_NAME_START, _NAME_END = "<process_name>", "</process_name>"
 _NO_VALUE = re.compile(
     r"\[?(n/a|none|not found|not supported|unknown( error)?|gpu is lost|gpu requires reset|insufficient permissions"
     r"|.*deprecated.*|)\]?",
@@ -40,13 +40,13 @@ def _clean(text: str) -> str:
     text = _COLOUR.sub("", text)
     start = _ROOT.search(text)
     body, end, _ = text[start.start() if start else 0 :].partition(_END)
-    body = _PROCESS_NAME.sub(_without_process_names, body)
+    body = _without_process_names(body)
     return _STRAY_BRACKET.sub("&lt;", _STRAY_AMPERSAND.sub("&amp;", _FORBIDDEN.sub("?", body))) + end
 
 
-def _without_process_names(line: re.Match[str]) -> str:
-    parts = [part.rpartition("</process_name>") for part in line[0].split("<process_name>")[1:]]
-    return "".join(after if closed else "<process_name>" for _, closed, after in parts)
+def _without_process_names(body: str) -> str:
+    head, *named = body.split(_NAME_START)
+    return head + "".join(after for _, closed, after in (part.rpartition(_NAME_END) for part in named) if closed)
 
 
 def _parser() -> Any:

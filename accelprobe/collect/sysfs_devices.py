@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING
 
 from accelprobe.collect import nodes, pci
@@ -39,6 +38,4 @@ def _attributes(machine: Machine, card: PciDevice, home: str) -> dict[str, str]:
     if pci.family(card) == "intel":
         # The xe driver has a folder for each tile.
         found["tiles"] = str(sum(name.startswith("tile") for name in machine.names_in(home)) or "")
-    if pci.family(card) == "neuron" and card["nodes"]:
-        found["cores"] = machine.read(f"/sys/class/neuron_device/{os.path.basename(card['nodes'][0])}/core_count")
     return {name: text for name, text in found.items() if text}

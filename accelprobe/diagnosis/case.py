@@ -47,7 +47,9 @@ class Case:
     @property
     def cuda(self) -> Layer:
         """What cuInit answered, where that took cards away. Otherwise it only echoes another fault."""
-        return self.snapshot.get("cuda", {}) if self.hindered(obstacles.CUDA_FAILED) else {}
+        answer = self.snapshot.get("cuda", {})
+        behind_a_mask = self.hindered(obstacles.MASKED, family="nvidia") and answer.get("code") not in (None, 100, 101)
+        return answer if self.hindered(obstacles.CUDA_FAILED) or behind_a_mask else {}
 
     @property
     def driver_version(self) -> str | None:

@@ -13,6 +13,7 @@ from accelprobe.errors import AcceleratorError, InputError
 from accelprobe.probe import filters
 from accelprobe.probe.probing import Source, evidence, inventory_of
 from accelprobe.resolve.model import Inventory, UsableDevice
+from accelprobe.resolve.nvidia import needs_repair
 from accelprobe.sizes import format_size, parse_size
 from accelprobe.text import printable, table, version_tuple
 
@@ -53,6 +54,15 @@ class CheckResult:
         unmet = [str(requirement) for requirement in self.requirements if not requirement.met]
         return "; ".join([*unmet, *([self.diagnosis.verdict] if unmet and self.diagnosis.cause else [])])
 
+    def _narrowed(
+        self, name: str, wanted: str, value: Callable[[UsableDevice], str | None], passes: Callable[[str], bool]
+    ) -> CheckResult:
+        """With one more requirement, on the devices that meet the others."""
+        fit = tuple(device for device in self.devices if (found := value(device)) and passes(found))
+        seen = listing(value(device) or "unknown" for device in self.devices) or "no usable GPU"
+        added = Requirement(name, wanted, seen, len(fit) >= int(self.requirements[0].wanted))
+        return CheckResult((*self.requirements, added), fit, self.diagnosis)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "schema": SCHEMA,
@@ -66,7 +76,8 @@ class CheckResult:
         rows = [
             ("ok" if r.met else "FAILED", r.name, f"wanted {r.wanted}", f"found {r.found}") for r in self.requirements
         ]
-        return table(rows) + (f"\n\n{self.diagnosis}" if not self.met and self.diagnosis.cause else "")
+        remark = f"note: {self.diagnosis.verdict}" if self.met else str(self.diagnosis)
+        return table(rows) + (f"\n\n{remark}" if self.diagnosis.cause else "")
 
 
 class _Test(NamedTuple):
@@ -161,9 +172,11 @@ def _of_one_vendor(devices: Sequence[UsableDevice]) -> list[UsableDevice]:
 
 def _judge(inventory: Inventory, gpus: int, tests: list[_Test], counts_instances: bool) -> CheckResult:
     usable = [device for device in inventory.usable if device.kind == "gpu"]
-    fit = candidates = [device for device in usable if counts_instances or not device.mig]
+    sound = [device for device in usable if not needs_repair(device.card)]
+    fit = candidates = [device for device in sound if counts_instances or not device.mig]
     offered = len(_of_one_vendor(candidates))
-    apart = f" that one job can use together, of {len(usable)} usable" if offered < min(gpus, len(usable)) else ""
+    which = "without memory errors" if len(sound) < len(usable) else "that one job can use together"
+    apart = f" {which}, of {len(usable)} usable" if offered < min(gpus, len(usable)) else ""
     results = [Requirement("gpus", str(gpus), f"{offered}{apart}", offered >= gpus)]
     for test in tests:
         values = {device.id: test.value(device, inventory) for device in candidates}
@@ -176,4 +189,7 @@ def _judge(inventory: Inventory, gpus: int, tests: list[_Test], counts_instances
     fit = _of_one_vendor(fit) if gpus > 1 else fit
     if len(fit) < gpus and all(result.met for result in results):
         results.append(Requirement("together", f"{gpus} meeting all of these", str(len(fit)), False))
+    cuda = inventory._snapshot.get("cuda", {})
+    if gpus and cuda.get("outcome") == "absent" and any(device.vendor == "nvidia" for device in fit):
+        results.append(Requirement("cuda-starts", "a cuInit that succeeds", f"unknown: {cuda.get('message')}", False))
     return CheckResult(tuple(results), tuple(fit), inventory.diagnosis)

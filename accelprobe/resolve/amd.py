@@ -20,6 +20,8 @@ ROCR, HIP, KFD_NODE = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "/dev/kfd"
 # The graphics of Ryzen processors have PCI ids from 0x1100 to 0x1fff, and those of older ones from 0x9600 up.
 # Ryzen AI Max is left out, as people buy it for its GPU.
 _RYZEN_AI_MAX = 0x1586
+# A cgroup can hide some partitions, so their number is read from the mode. CPX has one for each die, at most 8.
+_PARTITIONS = {"DPX": 2, "TPX": 3, "QPX": 4, "CPX": 8}
 
 
 def resolve(snapshot: Snapshot) -> Share:
@@ -37,7 +39,7 @@ def resolve(snapshot: Snapshot) -> Share:
         bus = _bus_of(node, on_bus)
         if not _at_nodes(snapshot, [_render_node(node)]):
             name = _uuid(node) if uuids.count(_uuid(node)) == 1 else None  # partitions may share one
-            numbered.append(_part(cards[bus], parts[bus], node, name or str(len(numbered))))
+            numbered.append(_part(cards[bus], node, name or str(len(numbered))))
     visible, readings = _apply_masks(snapshot, numbered)
     env, ordered = snapshot.get("env", {}), list(cards.values())
     value = next((env[name] for name in (ROCR, HIP, masks.CUDA) if name in env), None)
@@ -87,6 +89,7 @@ def _card(snapshot: Snapshot, index: int, bus: str, slot: PciDevice | None, part
     total = total or sum(node.get("memory_bytes") or 0 for node in parts) or None
     named = (card.get("name") for card in snapshot.get("amd_smi", {}).get("cards", []) if card.get("bus") == bus)
     refused = any(node.get("error") for node in snapshot.get("kfd") or ())
+    partitions = max(len(parts), _PARTITIONS.get(attributes.get("current_compute_partition", ""), 0) * refused)
     if (device_id < 0x2000 or device_id >= 0x9600) and device_id != _RYZEN_AI_MAX:
         obstacle: str | None = obstacles.INTEGRATED
     elif driver != "amdgpu":
@@ -103,7 +106,7 @@ def _card(snapshot: Snapshot, index: int, bus: str, slot: PciDevice | None, part
         memory_total_mib=total and total >> 20,
         memory_free_mib=max(0, total - used) >> 20 if total and used is not None else None,
         architecture=_gfx_target(parts[0]) if parts else None,
-        partitions=len(parts) or None,
+        partitions=partitions if partitions > 1 else None,
         obstacle=obstacle,
         _family="amd",
         _driver=driver,
@@ -111,13 +114,15 @@ def _card(snapshot: Snapshot, index: int, bus: str, slot: PciDevice | None, part
     )
 
 
-def _part(card: Device, parts: list[KfdNode], node: KfdNode, name_in_masks: str) -> UsableDevice:
+def _part(card: Device, node: KfdNode, name_in_masks: str) -> UsableDevice:
     whole = replace(UsableDevice._whole(card, name_in_masks), _node=_render_node(node), _kfd_id=node.get("gpu_id"))
-    if len(parts) == 1:
+    if not card.partitions:
         return whole
-    # The partitions draw on one memory, so each is budgeted an equal share of it.
-    total, free = (size and size // len(parts) for size in (card.memory_total_mib, card.memory_free_mib))
-    return replace(whole, memory_total_mib=total, memory_free_mib=free, _part=parts.index(node))
+    # The partitions may draw on one memory, so each is budgeted an equal share of it.
+    total, free = (size and size // card.partitions for size in (card.memory_total_mib, card.memory_free_mib))
+    return replace(
+        whole, memory_total_mib=total, memory_free_mib=free, _part=node["properties"].get("drm_render_minor")
+    )
 
 
 def _apply_masks(snapshot: Snapshot, devices: list[UsableDevice]) -> tuple[list[UsableDevice], list[masks.Mask]]:
@@ -126,7 +131,9 @@ def _apply_masks(snapshot: Snapshot, devices: list[UsableDevice]) -> tuple[list[
         if variable in env and devices:
             mask = masks.Mask(variable, env[variable], "amd", len(devices))
             names = [device.id for device in devices]
-            chosen, mask = masks.read_list(mask, partial(_meaning, names), repeat_ends_it=variable == ROCR)
+            chosen, mask = masks.read_list(
+                mask, partial(_meaning, names, variable == ROCR), repeat_ends_it=variable == ROCR
+            )
             devices = [devices[position] for position in chosen]
             # Beside NVIDIA cards, CUDA's variable was written for them.
             if variable != masks.CUDA or not pci.of_family(snapshot, "nvidia"):
@@ -134,7 +141,10 @@ def _apply_masks(snapshot: Snapshot, devices: list[UsableDevice]) -> tuple[list[
     return devices, readings
 
 
-def _meaning(names: list[str], entry: str) -> list[int]:
+def _meaning(names: list[str], trims: bool, entry: str) -> list[int]:
+    if not trims and entry != entry.strip():  # HIP takes "0, 1" for one device
+        return []
+    entry = entry.strip()
     if (index := whole_number(entry)) is not None:
         return [index] if index < len(names) else []
     matches = [position for position, name in enumerate(names) if name.upper().startswith(entry.upper())]

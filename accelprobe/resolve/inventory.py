@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Callable
 
 from accelprobe.collect import pci
-from accelprobe.resolve import nvidia, obstacles
+from accelprobe.resolve import jobs, nvidia, obstacles
 from accelprobe.resolve.model import Device, Inventory, UsableDevice
-from accelprobe.resolve.share import Share
+from accelprobe.resolve.share import Share, settle
 
 if TYPE_CHECKING:
     from accelprobe.collect.shape import Snapshot
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def resolve(snapshot: Snapshot, diagnose: Callable[[Inventory], Diagnosis]) -> Inventory:
-    shares = [share for share in _shares(snapshot) if share.devices or share.source]
+    shares = _one_allocation(snapshot, [share for share in _shares(snapshot) if share.devices or share.source])
     first = next((share for share in shares if share.usable), shares[0] if shares else Share())
     return Inventory(
         source=first.source,
@@ -30,6 +30,21 @@ def resolve(snapshot: Snapshot, diagnose: Callable[[Inventory], Diagnosis]) -> I
         _snapshot=snapshot,
         _diagnose=diagnose,
     )
+
+
+def _one_allocation(snapshot: Snapshot, shares: list[Share]) -> list[Share]:
+    """A scheduler that has set one vendor's mask has given the job nothing of another's."""
+    job = jobs.job_of(snapshot)
+    offering = [share for share in shares if any(device.kind == "gpu" for device in share.usable)]
+    too_many = job and job.gpus and sum(len(share.usable) for share in offering) > job.gpus
+    if not too_many or not any(share.masks for share in offering):
+        return shares
+    return [
+        share._replace(devices=settle(share.devices, share.usable, set())[0], usable=())
+        if share in offering and not share.masks
+        else share
+        for share in shares
+    ]
 
 
 def _shares(snapshot: Snapshot) -> Iterator[Share]:
@@ -79,4 +94,6 @@ def is_plainly_healthy(inventory: Inventory) -> bool:
     """Whether a count needs no diagnosis, which spares importing the rules."""
     faults = [device for device in inventory.devices if device.obstacle and device.obstacle not in obstacles.DELIBERATE]
     whole = not inventory._snapshot.get("smi", {}).get("cut_short")
-    return bool(inventory.usable) and whole and not faults and not any(mask.problem for mask in inventory._masks)
+    vendors = {device.vendor for device in inventory.devices if device.obstacle != obstacles.INTEGRATED}
+    served = bool(inventory.usable) and vendors == {device.vendor for device in inventory.usable}
+    return served and whole and not faults and not any(mask.problem for mask in inventory._masks)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 # What old Slurm and HTCondor put in the mask of a job without GPUs.
-NO_GPU_MASKS = ("NoDevFiles", "10000")
+NO_GPU_MASKS = ("NoDevFiles", "10000", "none")
 
 
 class Job(NamedTuple):
@@ -40,12 +40,14 @@ def job_of(snapshot: Snapshot) -> Job | None:
     elif "LSB_JOBID" in env:
         job = _job("lsf", env["LSB_JOBID"], "CUDA_VISIBLE_DEVICES_ORIG", env.get("CUDA_VISIBLE_DEVICES_ORIG"))
     elif "JOB_ID" in env and "SGE_ROOT" in env:
-        job = _job("sge", env["JOB_ID"], "SGE_HGR_gpu", env.get("SGE_HGR_gpu"))
+        variable = "SGE_HGR_gpu" if "SGE_HGR_gpu" in env else "SGE_HGR_gpu_card"  # each site names the resource
+        job = _job("sge", env["JOB_ID"], variable, env.get(variable))
     elif "_CONDOR_SCRATCH_DIR" in env:
         job = _job("condor", "", "_CONDOR_AssignedGPUs", env.get("_CONDOR_AssignedGPUs"))
     else:
         return None
-    return job._replace(gpus=0) if env.get(_MASKS[0]) in NO_GPU_MASKS else job
+    has_none = any(value in NO_GPU_MASKS for value in (env.get(_MASKS[0]), *job.entries))
+    return job._replace(gpus=0) if has_none else job
 
 
 def _job(scheduler: str, job_id: str, variable: str, listed: str | None) -> Job:
@@ -54,8 +56,13 @@ def _job(scheduler: str, job_id: str, variable: str, listed: str | None) -> Job:
         if span := re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", word):
             entries += map(str, range(int(span[1]), int(span[2]) + 1))
         else:
-            entries.append(re.sub(r"^(?:gpu|cuda|nvidia)(?=[0-9]+$)", "", word, flags=re.IGNORECASE))
+            entries.append(re.sub(r"^(?:gpu|cuda|nvidia|ocl)(?=[0-9]+$)", "", word, flags=re.IGNORECASE))
     return Job(scheduler, job_id, variable, tuple(entries), len(entries) or None)
+
+
+def _entries_for(card: Device) -> int:
+    """Schedulers number MIG instances and AMD's partitions, but Intel's cards whole."""
+    return len(card.mig_devices) or (card.vendor == "amd" and card.partitions) or 1
 
 
 def owned(job: Job | None, cards: Sequence[Device], mask: str | None) -> set[int] | None:
@@ -67,12 +74,12 @@ def owned(job: Job | None, cards: Sequence[Device], mask: str | None) -> set[int
     if job is None or job.gpus is None:
         return None
     withheld = [card for card in cards if card.obstacle in (obstacles.BLOCKED, obstacles.NO_NODE)]
-    within_reach = sum(len(card.mig_devices) or card.partitions or 1 for card in cards if not card.obstacle)
+    within_reach = sum(_entries_for(card) for card in cards if not card.obstacle)
     if job.gpus == 0:
         return None if withheld else set()  # a cgroup that allows some cards is an allocation itself
     if within_reach <= job.gpus:
         return None
-    divided = any(card.mig_enabled or (card.partitions or 1) > 1 for card in cards)  # the parts are numbered too
+    divided = any(card.mig_enabled or _entries_for(card) > 1 for card in cards)  # the parts are numbered too
     if mask is not None and (divided or not job.entries or set(mask.split(",")) <= set(job.entries)):
         return None
     numbers = set() if divided else {whole_number(entry) for entry in job.entries} - {None}

@@ -10,6 +10,7 @@ from accelprobe.resolve.model import Device
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 HIDES_ALL, INVALID, REPEAT, TRAILING_TEXT = "hides-all", "invalid", "repeat", "trailing-text"
+SKIPPED = "skipped"
 _LEADING_NUMBER = re.compile(r"\s*([+-]?)0*([0-9]+)(.*)", re.ASCII | re.DOTALL)
 _MIG_PATH = re.compile(r"MIG-(GPU-[^/]+)/([0-9]{1,4})/([0-9]{1,4})")
 _NAMES = ("GPU-", "MIG-")
@@ -94,7 +95,7 @@ def read_list(
     if hides_all(mask.value):
         return [], mask._replace(problem=HIDES_ALL)
     chosen: list[int] = []
-    entries = [entry.strip() for entry in mask.value.rstrip(",").split(",")]
+    entries = mask.value.rstrip(",").split(",")
     for number, entry in enumerate(entries):
         meant = meaning(entry)
         fresh = [position for position in meant if position not in chosen]

@@ -48,6 +48,11 @@ def resolve(snapshot: Snapshot) -> Share:
     return share._replace(usable=list(usable.values()), masks=[mask] if mask and cards else [], cuda_order=numbered)
 
 
+def needs_repair(card: Device) -> bool:
+    """Bad rows of its memory are still in use."""
+    return card._family == "nvidia" and bool(card._facts.get("remap_failed") or card._facts.get("remap_pending"))
+
+
 def _versions(snapshot: Snapshot, cards: Sequence[Device]) -> Share:
     source, layer = answering_layer(snapshot) or (None, {})
     proc, libcuda = snapshot.get("proc", {}), snapshot.get("libcuda", {})
@@ -119,9 +124,12 @@ def _hold_against_cuda(
         return chosen, set()
     if cuda["outcome"] != "ok":
         return chosen, expected
-    if any(cards[position].mig_devices for position in expected):
-        return chosen, set()  # one process is shown fewer MIG instances than separate jobs can use
     given = [_position_of(seen, cards) for seen in cuda.get("cards", [])]
+    if any(cards[position].mig_devices for position in expected):
+        # One process is shown fewer devices than separate jobs can use, so this proves little. But /proc cannot tell
+        # a whole card from one in MIG mode with no instance, and such a card is not handed out on trust.
+        unsure = {p for p in expected if cards[p].mig_enabled is None and not answering_layer(snapshot)}
+        return chosen, unsure - set(given)
     real = [Choice(position) for position in given if position is not None and not cards[position].obstacle]
     if None in given or (value and masks.is_by_index(value) and len(real) == len(chosen)):
         # On unlike cards only CUDA knows which one an index means.
@@ -138,6 +146,9 @@ def _own_obstacle(snapshot: Snapshot, card: Device, unconfirmed: bool) -> str | 
     modes = [mig._compute_mode for mig in card.mig_devices if mig._compute_mode is not None]
     if set(modes or [card._facts.get("compute_mode")]) == {PROHIBITED}:
         return obstacles.PROHIBITED
+    beside_mig = any(other.get("mig") for other in snapshot.get("proc", {}).get("cards", []))
+    if unconfirmed and beside_mig and not answering_layer(snapshot) and snapshot["cuda"]["outcome"] == "ok":
+        return obstacles.NO_INSTANCES
     return obstacles.CUDA_FAILED if unconfirmed else None
 
 

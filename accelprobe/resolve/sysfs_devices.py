@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from accelprobe.collect import pci
 from accelprobe.resolve import jobs, masks, obstacles
+from accelprobe.resolve.masks import Mask
 from accelprobe.resolve.model import Device, UsableDevice
 from accelprobe.resolve.share import Share, settle
 from accelprobe.text import whole_number
@@ -16,11 +17,15 @@ from accelprobe.text import whole_number
 if TYPE_CHECKING:
     from accelprobe.collect.shape import PciDevice, Snapshot
 
-_INTEL_INTEGRATED = "0000:00:02.0"
+_INTEL_INTEGRATED = "0000:00:02."
 _INTEL_MODELS = {0x0BD5: "Data Center GPU Max 1550", 0x0BDA: "Data Center GPU Max 1100", 0x56A0: "Arc A770"}
-_INTEL_TWO_TILES = (0x0BD0, 0x0BD5, 0x0BD6, 0x0BD7, 0x0BD8)
-_GAUDI_MODELS = {0x1000: "Gaudi", 0x1010: "Gaudi", 0x1020: "Gaudi 2", 0x1060: "Gaudi 3"}
-_NEURON_CORES = {"Inferentia": 4, "Trainium": 2, "Inferentia2": 2, "Trainium2": 4}  # Trainium2 pairs its 8 by default
+_INTEL_TWO_TILES = (0x0B69, 0x0BD0, 0x0BD4, 0x0BD5, 0x0BD6, 0x0BD7, 0x0BD8)
+_GAUDI_MODELS = {0x1000: "Gaudi", 0x1010: "Gaudi", 0x1020: "Gaudi 2", 0x1060: "Gaudi 3", 0x1063: "Gaudi 3"}
+_NEURON_CORES = {"Inferentia": 4, "Trainium": 2, "Inferentia2": 2}
+_PAIRED_CORES = 8  # from Trainium2 on; the runtime pairs them unless it is told not to
+
+Env = Mapping[str, str]
+Narrowed = tuple[list[UsableDevice], list[Mask]]
 
 
 class Family(NamedTuple):
@@ -30,27 +35,80 @@ class Family(NamedTuple):
     drivers: tuple[str, ...] | None  # None: any
     mask: str
     model: Callable[[int], str]
-    parts: Callable[[PciDevice, Mapping[str, str]], int] = lambda card, env: 1
+    narrow: Callable[[Family, Env, list[UsableDevice]], Narrowed]
+    parts: Callable[[PciDevice, Env], int] = lambda card, env: 1
 
 
-def _tiles(card: PciDevice, env: Mapping[str, str]) -> int:
+def _tiles(card: PciDevice, env: Env) -> int:
     if env.get("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE":
         return 1
     return whole_number(card.get("attributes", {}).get("tiles")) or 1 + (card["device"] in _INTEL_TWO_TILES)
 
 
-def _cores(card: PciDevice, env: Mapping[str, str]) -> int:
-    return whole_number(card.get("attributes", {}).get("cores")) or _NEURON_CORES[pci.NEURON_MODELS[card["device"]]]
+def _cores(card: PciDevice, env: Env) -> int:
+    paired = _PAIRED_CORES // (1 if env.get("NEURON_LOGICAL_NC_CONFIG") == "1" else 2)
+    return _NEURON_CORES.get(pci.NEURON_MODELS[card["device"]], paired)
+
+
+def _by_list(family: Family, env: Env, devices: list[UsableDevice]) -> Narrowed:
+    """Numbers, and ranges as in 0-3."""
+    if family.mask not in env:
+        return devices, []
+    names = [device.id for device in devices]
+
+    def meant(entry: str) -> list[int]:
+        match = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", entry.strip())
+        wanted = [str(number) for number in range(int(match[1]), int(match[2] or match[1]) + 1)] if match else []
+        return [names.index(name) for name in wanted] if all(name in names for name in wanted) else []
+
+    chosen, mask = masks.read_list(Mask(family.mask, env[family.mask], family.name, len(names)), meant)
+    return [devices[position] for position in chosen], [mask]
+
+
+def _by_module(family: Family, env: Env, devices: list[UsableDevice]) -> Narrowed:
+    """Older drivers do not show module ids. The mask then says only how many devices there are."""
+    entries = env.get(family.mask, "").split(",")
+    if entries == ["all"]:
+        return devices, []
+    if all(entry.isdigit() for entry in entries) and not any(device.card._facts.get("module_id") for device in devices):
+        devices = [replace(device, id=entry) for device, entry in zip(devices, entries)]
+    return _by_list(family, env, devices)
+
+
+def _by_affinity(family: Family, env: Env, devices: list[UsableDevice]) -> Narrowed:
+    """Intel's runtime skips a bad entry, keeps its own order, and takes an empty mask for none at all."""
+    terms = [term.partition(":") for term in env.get("ONEAPI_DEVICE_SELECTOR", "").lower().split(";") if term]
+    lists = [chosen for backend, _, chosen in terms if backend in ("level_zero", "opencl", "*")]
+    selects = terms and not any(term[0][:1] == "!" for term in terms) and not re.search(r"\*|gpu", ",".join(lists))
+    affinity = env.get(family.mask, "").strip()
+    values = {
+        family.mask: None if affinity in ("", "default") else affinity,
+        "ONEAPI_DEVICE_SELECTOR": ",".join(one for one in lists if one[:1].isdigit()) if selects else None,
+    }
+    names_tiles = env.get("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE"  # only then is 0.1 a card and its tile
+    readings = []
+    for variable, value in values.items():
+        if value is not None and devices:
+            indices = {
+                one: None if "." in one and not names_tiles else masks.leading_index(one) for one in value.split(",")
+            }
+            bad = [entry for entry, index in indices.items() if index not in range(len(devices))]
+            problem = masks.HIDES_ALL if masks.hides_all(value) else masks.SKIPPED if bad else None
+            good = tuple(entry for entry in indices if entry not in bad and variable == family.mask)
+            readings.append(Mask(variable, env[variable], family.name, len(devices), problem, (*bad, None)[0], good))
+            devices = [device for position, device in enumerate(devices) if position in indices.values()]
+    return devices, readings
 
 
 FAMILIES = (
     Family("intel", "intel", "gpu", ("i915", "xe"), "ZE_AFFINITY_MASK",
-           lambda device: f"Intel {_INTEL_MODELS.get(device, f'GPU 8086:{device:04x}')}", _tiles),
+           lambda device: f"Intel {_INTEL_MODELS.get(device, f'GPU 8086:{device:04x}')}", _by_affinity, _tiles),
     Family("gaudi", "intel", "npu", ("habanalabs",), "HABANA_VISIBLE_MODULES",
-           lambda device: f"Intel {_GAUDI_MODELS.get(device, f'Gaudi 1da3:{device:04x}')}"),
+           lambda device: f"Intel {_GAUDI_MODELS.get(device, f'Gaudi 1da3:{device:04x}')}", _by_module),
     Family("neuron", "aws", "npu", ("neuron-driver", "neuron"), "NEURON_RT_VISIBLE_CORES",
-           lambda device: f"AWS {pci.NEURON_MODELS[device]}", _cores),
-    Family("tpu", "google", "tpu", None, "TPU_VISIBLE_CHIPS", lambda device: f"Google TPU {pci.TPU_MODELS[device]}"),
+           lambda device: f"AWS {pci.NEURON_MODELS[device]}", _by_list, _cores),
+    Family("tpu", "google", "tpu", None, "TPU_VISIBLE_CHIPS",
+           lambda device: f"Google TPU {pci.TPU_MODELS[device]}", _by_list),
 )  # fmt: skip
 
 
@@ -65,45 +123,19 @@ def resolve(snapshot: Snapshot) -> Iterator[Share]:
 def _resolve(snapshot: Snapshot, family: Family, slots: list[PciDevice]) -> Share:
     env = snapshot.get("env", {})
     cards = [_card(snapshot, family, index, slot) for index, slot in enumerate(slots)]
-    visible: list[UsableDevice] = []
-    for slot, card in zip(slots, cards):
+    numbered: list[UsableDevice] = []
+    for card in cards:
         for part in range(0 if card.obstacle else card.partitions or 1):
-            name = slot.get("attributes", {}).get("module_id", str(len(visible)))
-            node = card._nodes[0] if card._nodes else None
-            visible.append(UsableDevice(name, card.name, None, None, card, _part=part, _node=node))
-    readings = []
-    for variable, value in _masks_in(env, family):
-        if visible:
-            names = [d.id if variable == family.mask else str(position) for position, d in enumerate(visible)]
-            chosen, mask = masks.read_list(masks.Mask(variable, value, family.name, len(names)), partial(_meant, names))
-            visible = [visible[position] for position in chosen]
-            readings.append(mask._replace(value=env[variable]))
+            name, node = card._facts.get("module_id", str(len(numbered))), next(iter(card._nodes), None)
+            numbered.append(UsableDevice(name, card.name, None, None, card, _part=part, _node=node))
+    visible, readings = family.narrow(family, env, numbered) if numbered else ([], [])
     owned = jobs.owned(jobs.job_of(snapshot), cards, env.get(family.mask)) if family.kind == "gpu" else None
     return Share(*settle(cards, visible, owned), "sysfs", readings)
 
 
-def _masks_in(env: Mapping[str, str], family: Family) -> Iterator[tuple[str, str]]:
-    """Each mask that is set, as a plain list. These runtimes take an empty variable for an unset one."""
-    if env.get(family.mask, "").strip() not in ("", "all", "default"):
-        yield family.mask, env[family.mask]
-    selector = env.get("ONEAPI_DEVICE_SELECTOR", "")
-    if family.name == "intel" and selector:
-        terms = [term.partition(":") for term in selector.split(";")]
-        lists = [devices for backend, _, devices in terms if backend in ("level_zero", "opencl", "*")]
-        if not any(term[0].startswith("!") for term in terms) and not any(re.search(r"\*|gpu", one) for one in lists):
-            yield "ONEAPI_DEVICE_SELECTOR", ",".join(devices for devices in lists if devices[:1].isdigit())
-
-
-def _meant(names: Sequence[str], entry: str) -> list[int]:
-    """A number, a range as in 0-3, or a card and its tile as in 0.1."""
-    match = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4})|\.[0-9]{1,2})?", entry)
-    wanted = [str(number) for number in range(int(match[1]), int(match[2] or match[1]) + 1)] if match else []
-    return [names.index(name) for name in wanted] if all(name in names for name in wanted) else []
-
-
 def _card(snapshot: Snapshot, family: Family, index: int, slot: PciDevice) -> Device:
     driver, paths = slot.get("driver"), slot.get("nodes", [])
-    if slot["bus"] == _INTEL_INTEGRATED and family.name == "intel":
+    if slot["bus"].startswith(_INTEL_INTEGRATED) and family.name == "intel":
         obstacle: str | None = obstacles.INTEGRATED
     elif not driver or (family.drivers and driver not in family.drivers):
         obstacle = obstacles.NO_DRIVER
@@ -121,4 +153,5 @@ def _card(snapshot: Snapshot, family: Family, index: int, slot: PciDevice) -> De
         _family=family.name,
         _driver=driver,
         _nodes=tuple(paths),
+        _facts=slot.get("attributes", {}),
     )

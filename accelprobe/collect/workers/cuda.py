@@ -11,7 +11,11 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
 def run() -> None:
-    cuda = loading.load_cuda()
+    try:
+        cuda = loading.load_cuda()
+    except OSError as error:
+        tell(outcome="absent", message=str(error))
+        return
     count = ctypes.c_int()
     if code := cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
         tell(outcome="error", code=code)

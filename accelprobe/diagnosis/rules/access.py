@@ -52,6 +52,12 @@ def device_permission(case: Case) -> Iterator[Seen]:
             "ls -l /dev/nvidia*   # shows the group that owns them, often video",
             'sudo usermod -aG <that group> "$USER"',
         ]  # fmt: skip
+        if case.container and not case.in_singularity:
+            fix = [
+                "# Either SELinux or the host's group keeps the container out. Start it with each in turn to tell:",
+                "podman run --security-opt=label=disable <your options> <your image>",
+                "podman run --group-add keep-groups <your options> <your image>   # Docker: --group-add video",
+            ]
         yield Seen("the driver refuses this user", [case.fault.get("message")], fix, needs_admin=True)
 
 
@@ -104,9 +110,11 @@ def selinux_denied(case: Case) -> Iterator[Seen]:
     messages=["GPU access blocked by the operating system", "No devices were found"],
 )
 def device_blocked(case: Case) -> Iterator[Seen]:
-    if case.inventory.usable or job_lacks_gpus(case) or lost_access(case):
+    if job_lacks_gpus(case) or lost_access(case):
         return
-    cards = case.hindered(obstacles.BLOCKED, *([] if case.container else [obstacles.NO_NODE]))
+    # Beside another vendor's working cards a cgroup is a choice, but a host without the nodes is not.
+    blocked = [] if case.inventory.usable else [obstacles.BLOCKED]
+    cards = case.hindered(*blocked, *([] if case.container else [obstacles.NO_NODE]))
     if not (cards and len(cards) == len(case.of(cards[0]._family))) and case.fault.get("code") != 17:
         return
     nodes, cgroup = case.refused_nodes(cards, "EPERM"), case.context.get("cgroup")

@@ -90,6 +90,8 @@ def _how_to_pass(case: Case, family: str) -> tuple[str, list[str]]:
         "libcuda.so.1: cannot open shared object file",
         "The NVIDIA Driver was not detected",
         "CUDA driver version is insufficient for CUDA runtime version",
+        "libnvidia-ml.so.1: cannot open shared object file",
+        "nvidia-smi: command not found",
     ],
 )
 def container_no_gpu(case: Case) -> Iterator[Seen]:
@@ -184,7 +186,7 @@ def image_has_its_own_driver(case: Case) -> bool:
     meaning="The image brings its own copy of the driver's libraries, of another version than the host's module. "
     "A reboot does not help.",
     remedy="Rebuild the image without NVIDIA's driver packages; an install script may have pulled them in.",
-    messages=["Failed to initialize NVML: Driver/library version mismatch"],
+    messages=["Failed to initialize NVML: Driver/library version mismatch", "Driver/library version mismatch"],
 )
 def driver_in_image(case: Case) -> Iterator[Seen]:
     if image_has_its_own_driver(case):

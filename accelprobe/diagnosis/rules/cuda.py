@@ -13,7 +13,7 @@ from accelprobe.diagnosis.tried import cuda_answer
 from accelprobe.resolve.nvidia_cards import UVM
 from accelprobe.text import version_tuple
 
-_NOT_READY = "Error 802: system not yet initialized"
+_NOT_READY = ["system not yet initialized", "CUDA_ERROR_SYSTEM_NOT_READY", "Error 802"]
 _RELOAD_UVM = "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm"
 
 
@@ -32,7 +32,11 @@ def uses_compat_library(case: Case) -> bool:
     remedy="Take the `compat` folder off the library path, or update the host's driver.",
     messages=[
         "forward compatibility was attempted on non supported HW",
-        "system has unsupported display driver / cuda driver combination",
+        "system has unsupported display driver",
+        "CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE",
+        "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+        "Error 803",
+        "Error 804",
     ],
 )
 def cuda_compat_mismatch(case: Case) -> Iterator[Seen]:
@@ -63,7 +67,7 @@ def _fabric_evidence(case: Case) -> list[str]:
     CUDA,
     meaning="On a node with NVSwitches, CUDA starts only after Fabric Manager has set up the fabric.",
     remedy="Install and start Fabric Manager, of exactly the driver's version.",
-    messages=[_NOT_READY],
+    messages=_NOT_READY,
 )
 def fabric_not_ready(case: Case) -> Iterator[Seen]:
     if case.cuda.get("code") != 802 or case.nvml.get("confidential_ready") is False:
@@ -89,7 +93,7 @@ def fabric_not_ready(case: Case) -> Iterator[Seen]:
     CUDA,
     meaning="The cards are in confidential-computing mode, and accept no work until they are marked ready.",
     remedy="Attest the cards, or mark them ready with `nvidia-smi conf-compute -srs 1`.",
-    messages=[_NOT_READY],
+    messages=_NOT_READY,
 )
 def confidential_not_ready(case: Case) -> Iterator[Seen]:
     if case.cuda.get("code") == 802 and case.nvml.get("confidential_ready") is False:

@@ -31,8 +31,13 @@ def _linux_driver_in_wsl(case: Case) -> str | None:
     remedy="Reboot. If it stays, repair the half-upgraded packages. In WSL, remove the Linux driver.",
     messages=[
         "Failed to initialize NVML: Driver/library version mismatch",
-        "system has unsupported display driver / cuda driver combination",
+        "Driver/library version mismatch",
+        "system has unsupported display driver",
         "forward compatibility was attempted on non supported HW",
+        "RM has detected an NVML/RM version mismatch",
+        "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+        "Error 803",
+        "Error 804",
     ],
 )
 def driver_mismatch(case: Case) -> Iterator[Seen]:
@@ -52,6 +57,8 @@ def driver_mismatch(case: Case) -> Iterator[Seen]:
         return
     path = (case.fault if by_nvml else case.libcuda).get("path")
     version = version_in_name(path) or case.fault.get("library_version")
+    if version and version == case.driver_version:  # then the evidence speaks against it
+        return
     matching = [one for one in case.copies_of() if version_in_name(one["target"]) == case.driver_version]
     folder = next((one["path"].rpartition("/")[0] for one in matching if one["path"].endswith(".so.1")), None)
     yield Seen(

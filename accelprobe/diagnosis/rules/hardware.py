@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from accelprobe.diagnosis import fixes
 from accelprobe.diagnosis.case import Case, describe, listing
-from accelprobe.diagnosis.model import ERROR, NOTE
+from accelprobe.diagnosis.model import ERROR, NOTE, WARNING
 from accelprobe.diagnosis.rule import CARD, HARDWARE, MODE, REST, Seen, finding
-from accelprobe.resolve import obstacles
+from accelprobe.resolve import masks, obstacles
+from accelprobe.resolve.model import Device
 from accelprobe.text import plural
 
 
@@ -43,6 +44,13 @@ def no_accelerator(case: Case) -> Iterator[Seen]:
     yield Seen(summary, [seen], [fix], NOTE)
 
 
+def _mask_avoids(case: Case, lost: list[Device]) -> bool:
+    """An index at or past a lost card's may have meant that card."""
+    value = case.env[masks.CUDA]
+    first_lost = min(case.nvidia.index(card) for card in lost)
+    return not masks.is_by_index(value) or all((masks.leading_index(one) or 0) < first_lost for one in value.split(","))
+
+
 @finding(
     "gpu-lost",
     CARD,
@@ -52,6 +60,8 @@ def no_accelerator(case: Case) -> Iterator[Seen]:
 )
 def gpu_lost(case: Case) -> Iterator[Seen]:
     lost = case.hindered(obstacles.LOST)
+    # A job whose mask is met in full has lost nothing.
+    unaffected = case.can_use("nvidia") and any(m.family == "nvidia" and not m.problem for m in case.inventory._masks)
     if lost or case.fault.get("code") in (15, 16):
         yield Seen(
             f"the driver has lost {plural(len(lost) or 1, 'card')}",
@@ -63,6 +73,7 @@ def gpu_lost(case: Case) -> Iterator[Seen]:
                 fixes.reboot(case),
                 "# If it is lost again, reseat the card, and check its power cables and cooling.",
             ],
+            WARNING if unaffected and _mask_avoids(case, lost) else ERROR,
             needs_admin=True,
         )
 

@@ -34,7 +34,7 @@ def _severity(case: Case, family: str) -> str:
     remedy="Load the module with `modprobe`. If it is missing, rebuild it with DKMS; under Secure Boot, enrol its key.",
     messages=[
         _NO_DRIVER_MESSAGE,
-        "nvml error: driver not loaded",
+        "Driver Not Loaded",
         "Module nvidia not found",
         "ROCk module is NOT loaded",
     ],
@@ -44,10 +44,11 @@ def driver_not_loaded(case: Case) -> Iterator[Seen]:
         cards = case.hindered(obstacles.NO_DRIVER, family=family)
         if cards := [card for card in cards if card._driver not in (*_SET_ASIDE, *_OPEN_DRIVERS)]:
             yield _unbound(case, _MODULES.get(family, "vfio-pci"), cards)
-    if case.fault.get("code") != 9 or case.wsl:
+    if case.fault.get("code") != 9 or (case.wsl and not (case.nvml.get("path") or "").startswith("/usr/lib/wsl/")):
         return
-    if case.windows:
-        yield Seen("NVIDIA's Windows driver is not running", [case.fault.get("message")], [fixes.WINDOWS_DRIVER])
+    if case.windows or case.wsl:
+        fix = [fixes.WINDOWS_DRIVER, fixes.reboot(case)]
+        yield Seen("NVIDIA's Windows driver is not running", [case.fault.get("message")], fix)
     elif case.from_report:
         yield _unbound(case, "nvidia", [])
 
@@ -100,7 +101,7 @@ def nouveau_bound(case: Case) -> Iterator[Seen]:
     KERNEL,
     meaning="The card is set aside for virtual machines. This is often deliberate.",
     remedy="Use the card in its guest, or bind it back to its own driver.",
-    messages=["nvml error: driver not loaded"],
+    messages=["Driver Not Loaded"],
 )
 def vfio_bound(case: Case) -> Iterator[Seen]:
     if cards := _held_by(case, _SET_ASIDE):

@@ -101,6 +101,8 @@ def _out_of_sight(case: Case) -> Library | None:
         "libcuda.so.1: cannot open shared object file",
         "NVIDIA-SMI couldn't find libnvidia-ml.so library in your system",
         "NVML Shared Library Not Found",
+        "libnvidia-ml.so.1: cannot open shared object file",
+        "nvidia-smi: command not found",
     ],
 )
 def library_not_on_path(case: Case) -> Iterator[Seen]:
@@ -123,6 +125,8 @@ def library_not_on_path(case: Case) -> Iterator[Seen]:
     messages=[
         "NVIDIA-SMI couldn't find libnvidia-ml.so library in your system",
         "libcuda.so.1: cannot open shared object file",
+        "libnvidia-ml.so.1: cannot open shared object file",
+        "nvidia-smi: command not found",
     ],
 )
 def library_missing(case: Case) -> Iterator[Seen]:

@@ -32,7 +32,7 @@ def mig_no_instances(case: Case) -> Iterator[Seen]:
         urgent = not case.can_use("nvidia")
         yield Seen(
             f"{plural(len(cards), 'card')} in MIG mode {'has' if len(cards) == 1 else 'have'} no instance",
-            [f"MIG mode is on, and no instance can be seen, on {listing(cards)}"],
+            [f"MIG mode is {'on' if cards[0].mig_enabled else 'probably on'}, with no instance, on {listing(cards)}"],
             [
                 "# If the host has instances, pass one in by its MIG UUID. Otherwise, on the host:"
                 if case.container and urgent

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from accelprobe.diagnosis import fixes
 from accelprobe.diagnosis.case import Case, describe
 from accelprobe.diagnosis.model import ERROR, NOTE, WARNING
 from accelprobe.diagnosis.rule import MASK, SCHEDULER, Seen, finding
-from accelprobe.resolve import obstacles
+from accelprobe.resolve import jobs, obstacles
 from accelprobe.text import plural
 
+_SELECTED = (obstacles.MASKED, obstacles.NOT_ALLOCATED)
 _MASK_OF = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
 
 
@@ -35,7 +37,7 @@ def outside_any_job(case: Case) -> list[str]:
     messages=["CUDA_ERROR_NO_DEVICE"],
 )
 def not_in_job(case: Case) -> Iterator[Seen]:
-    if case.hindered(obstacles.BLOCKED) == case.cards:
+    if case.hindered(obstacles.BLOCKED) == case.cards and (case.in_singularity or not case.container):
         for scheduler in outside_any_job(case)[:1]:
             name = fixes.SCHEDULER_NAMES[scheduler]
             summary = f"this machine belongs to a {name} cluster, and this shell is in no job"
@@ -82,9 +84,14 @@ def job_mask_missing(case: Case) -> Iterator[Seen]:
     job, foreign = case.job, case.hindered(obstacles.NOT_ALLOCATED)
     if not (job and job.gpus and foreign):
         return
-    variable, own = _MASK_OF[foreign[0]._family], case.inventory.usable_ids
-    overwritten = variable in case.env
-    certain = len(own) >= job.gpus or (overwritten and bool(own))
+    family = foreign[0]._family
+    variable, overwritten = _MASK_OF[family], _MASK_OF[family] in case.env
+    own = [device.id for device in case.inventory.usable if device.card._family == family]
+    certain = len(case.inventory.usable) >= job.gpus or (overwritten and bool(own))
+    if overwritten:  # what the job would have without the wrong mask
+        cards = [replace(c, obstacle=None) if c.obstacle in _SELECTED else c for c in case.of(family)]
+        uuids = [cards[position].uuid or "" for position in sorted(jobs.owned(job, cards, None) or ())]
+        own = uuids if len(uuids) == job.gpus and all(uuids) else own
     yield Seen(
         f"{variable} names cards outside this job" if overwritten else f"this job's {variable} has been lost",
         [
@@ -92,7 +99,7 @@ def job_mask_missing(case: Case) -> Iterator[Seen]:
             None if certain or overwritten else "its numbers can mean different cards here, so none is guessed",
         ],
         [
-            fixes.set_variable(case, variable, ",".join(own)) if certain else None,
+            fixes.set_variable(case, variable, ",".join(own)) if certain or (own and overwritten) else None,
             f"# Keep the scheduler's own {variable}: do not unset or overwrite it, and pass it into containers.",
         ],
         WARNING if certain else ERROR,

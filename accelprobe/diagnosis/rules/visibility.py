@@ -12,6 +12,15 @@ from accelprobe.diagnosis.rules.scheduler import job_lacks_gpus
 from accelprobe.resolve import masks, obstacles
 from accelprobe.text import plural
 
+_PROBLEMS = {
+    masks.INVALID: ("names {}, which is no device here", "the list ends at that entry"),
+    masks.SKIPPED: ("names {}, which is no device here", "that entry is skipped"),
+    masks.REPEAT: ("names {} twice", "a repeat ends the list, and for CUDA empties it"),
+    masks.TRAILING_TEXT: ("has {}, of which only the first number counts", "entries take commas between them"),
+}
+_NUMBERED_BY_CUDA = (None, obstacles.MASKED, obstacles.NOT_ALLOCATED, obstacles.PROHIBITED, obstacles.CUDA_FAILED)
+ROCR = "ROCR_VISIBLE_DEVICES"
+
 
 def _faulty(case: Case, *problems: str) -> list[masks.Mask]:
     """A mask that keeps one vendor's cards from a job that was given another's is no fault."""
@@ -26,9 +35,11 @@ def _faulty(case: Case, *problems: str) -> list[masks.Mask]:
 
 
 def _drop(case: Case, mask: masks.Mask) -> str:
-    if case.job:  # without a mask it would reach other jobs' cards
-        return f"# Or leave {mask.variable} as the scheduler sets it: do not unset or overwrite it."
-    return fixes.unset_variable(case, mask.variable)
+    if not case.job:
+        return fixes.unset_variable(case, mask.variable)
+    if mask.available and (mask.available == case.job.gpus or case.hindered(obstacles.BLOCKED)):
+        return fixes.set_variable(case, mask.variable, ",".join(map(str, range(mask.available))))  # a cgroup holds it
+    return f"# Leave {mask.variable} as the scheduler sets it: without it, the job would reach other jobs' cards."
 
 
 @finding(
@@ -46,6 +57,17 @@ def mask_hides_all(case: Case) -> Iterator[Seen]:
             [f"{mask.variable}={mask.value[:100]!r} means none; only an unset variable means all"],
             ["# If a workflow engine started this task, ask it for a GPU.", _drop(case, mask)],
         )
+    cards = case.hindered(obstacles.MASKED, family="amd")
+    readings = [mask for mask in case.inventory._masks if mask.family == "amd"]
+    if cards and readings and not case.inventory.usable and not any(mask.problem for mask in readings):
+        yield Seen(
+            f"{readings[-1].variable} names only the processor's integrated graphics",
+            [f"ROCm numbers the integrated graphics too, and the mask leaves out {listing(cards)}"],
+            [
+                *(fixes.unset_variable(case, mask.variable) for mask in readings),
+                cards[0].uuid and fixes.set_variable(case, "ROCR_VISIBLE_DEVICES", cards[0].uuid),
+            ],
+        )
 
 
 @finding(
@@ -57,38 +79,34 @@ def mask_hides_all(case: Case) -> Iterator[Seen]:
     messages=["No CUDA GPUs are available", "invalid device ordinal", "No HIP GPUs are available"],
 )
 def mask_invalid(case: Case) -> Iterator[Seen]:
-    for mask in _faulty(case, masks.INVALID, masks.REPEAT, masks.TRAILING_TEXT):
+    for mask in _faulty(case, *_PROBLEMS):
         if not mask.available:
             continue
-        entry = repr((mask.entry or "")[:60])
-        summary, effect = {
-            masks.INVALID: (f"names {entry}, which is no device here", "the list ends at that entry"),
-            masks.REPEAT: (
-                f"names {entry} twice",
-                "a repeat ends the list" + ", and empties it" * (mask.family == "nvidia"),
-            ),
-            masks.TRAILING_TEXT: (f"has {entry}, of which only the first number counts", "entries take commas between"),
-        }[mask.problem or ""]
-        stacked = (
-            mask.family == "amd" and mask.variable != "ROCR_VISIBLE_DEVICES" and "ROCR_VISIBLE_DEVICES" in case.env
-        )
-        valid = [] if mask.problem == masks.TRAILING_TEXT else [entry.strip() for entry in mask.good_entries]
+        summary, effect = _PROBLEMS[mask.problem or ""]
+        rocr = case.env.get(ROCR) if mask.family == "amd" and mask.variable != ROCR else None
+        by_slurm = rocr == mask.value and case.job and case.job.scheduler == "slurm"
         yield Seen(
-            f"{mask.variable} {summary}",
+            f"{mask.variable} {summary.format(repr((mask.entry or '')[:60]))}",
             [
                 f"{mask.variable}={mask.value[:100]!r}: {effect}",
                 f"{plural(mask.available, 'device')} can be named here, numbered from 0",
-                "it indexes what ROCR_VISIBLE_DEVICES has left" if stacked else None,
+                None if rocr is None else f"it indexes what {ROCR} has left" + "; Slurm set both" * bool(by_slurm),
             ],
             [
-                fixes.set_variable(case, mask.variable, ",".join(valid))
-                if valid
-                else fixes.unset_variable(case, mask.variable)
-                if stacked
-                else _drop(case, mask)
+                _corrected(case, mask) if rocr is None else fixes.unset_variable(case, mask.variable),
+                "# For good, an administrator adds Flags=amd_gpu_env to gres.conf." if by_slurm else None,
             ],
             WARNING if mask.problem == masks.TRAILING_TEXT else ERROR,
         )
+
+
+def _corrected(case: Case, mask: masks.Mask) -> str:
+    spaced = (mask.entry or "") != (mask.entry or "").strip() and masks.leading_index(mask.entry or "") is None
+    if spaced or (mask.family == "amd" and " " in mask.value):
+        return fixes.set_variable(case, mask.variable, "".join(mask.value.split()))
+    if mask.good_entries and mask.problem != masks.TRAILING_TEXT:
+        return fixes.set_variable(case, mask.variable, ",".join(entry.strip() for entry in mask.good_entries))
+    return _drop(case, mask)
 
 
 @finding(
@@ -102,7 +120,7 @@ def order_differs(case: Case) -> Iterator[Seen]:
     value = case.env.get(masks.CUDA)
     if case.env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or not case.can_use("nvidia") or case.from_report:
         return
-    numbered = [c for c in case.nvidia if c.obstacle in (None, obstacles.MASKED, obstacles.NOT_ALLOCATED)]
+    numbered = [c for c in case.nvidia if c.obstacle in _NUMBERED_BY_CUDA]
     if (value is not None and not masks.is_by_index(value)) or any(card.mig_enabled for card in case.nvidia):
         return
     by_bus = numbered if value is None else [numbered[choice.card] for choice in masks.read_cuda(value, numbered)[0]]
