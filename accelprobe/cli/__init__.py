@@ -9,18 +9,19 @@ import sys
 from collections.abc import Sequence
 
 from accelprobe import __version__
-from accelprobe.cli import inspecting
+from accelprobe.cli import inspecting, integrating, recording, sharing
 from accelprobe.cli.common import Parser, say
-from accelprobe.errors import InputError, MissingExtra
+from accelprobe.errors import AcceleratorError, InputError, MissingExtra, ReservationTimeout
 
-USAGE_ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+USAGE_ERROR, NO_ROOM, NEVER_FITS, INTERRUPTED, PIPE_CLOSED = 2, 124, 125, 130, 141
+_TAKE_A_COMMAND = ("run", "record", "batch", "launch")
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="accelprobe", description="Which accelerators can this process really use, and if not, why?")
     parser.add_argument("--version", action="version", version=f"accelprobe {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (inspecting,):
+    for group in (inspecting, sharing, recording, integrating):
         group.add_commands(commands)
     return parser
 
@@ -30,28 +31,44 @@ def main(argv: Sequence[str] | None = None) -> int:
     _prepare_streams()
     try:
         status = _run(words)
+        if status and words[0] == "reserve":  # the shell that evaluates our output must not go on without a card
+            print(f"exit {status}")
         sys.stdout.flush()
         return status
-    except KeyboardInterrupt:
-        return INTERRUPTED
     except OSError as error:
-        # Otherwise Python tries to flush again as it exits, and complains.
-        sys.stdout = io.StringIO()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again as it exits, and complain
         if isinstance(error, BrokenPipeError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             return PIPE_CLOSED
-        say(error)
+        say(f"cannot write the output: {error.strerror}")
         return USAGE_ERROR
 
 
 def _run(words: list[str]) -> int:
     try:
-        arguments = build_parser().parse_args(words or ["--help"])
+        arguments = _parse(words or ["--help"])
         status: int = arguments.handle(arguments)
         return status
-    except (InputError, MissingExtra) as error:
+    except BrokenPipeError:
+        raise
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except AcceleratorError as error:
+        say(error)
+        return NO_ROOM if isinstance(error, ReservationTimeout) else NEVER_FITS
+    except (InputError, MissingExtra, OSError) as error:
         say(error)
         return USAGE_ERROR
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    """What follows `--` is the user's command, and argparse must not see it."""
+    if words[0] not in _TAKE_A_COMMAND or "--" not in words:
+        return build_parser().parse_args(words)
+    cut = words.index("--")
+    arguments = build_parser().parse_args(words[:cut])
+    begun = getattr(arguments, "words", [])
+    arguments.words = [*begun, *words[cut + (not begun) :]]
+    return arguments
 
 
 def _prepare_streams() -> None:

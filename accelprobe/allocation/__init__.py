@@ -1,0 +1,1 @@
+"""Sharing a machine's GPUs among unrelated processes, with no daemon."""

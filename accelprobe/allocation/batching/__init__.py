@@ -1,0 +1,1 @@
+"""Many jobs, each started as soon as there is room for it."""

@@ -1,0 +1,82 @@
+"""batch(): commands, or one command over many inputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from accelprobe.allocation.batching import commands, joblog
+from accelprobe.allocation.batching.commands import Command, Job
+from accelprobe.allocation.batching.local import INTERRUPTED, LocalBatch
+from accelprobe.allocation.batching.progress import BatchResult, Options, Progress
+from accelprobe.allocation.queueing import check_timeout
+from accelprobe.allocation.request import make_request
+from accelprobe.errors import InputError
+from accelprobe.files import FilePath
+from accelprobe.usage.task import Recording
+
+DEFAULT_LOGS = "accelprobe-logs"
+_MOST_AT_ONCE = 128
+
+
+def batch(work: Command | Iterable[Command], inputs: Iterable[Any] | None = None, **options: Any) -> BatchResult:
+    """Runs each of the commands in `work` or, with `inputs`, the template `work` once for each.
+
+    A command is a line for the shell, or a list of words. The options are those of `accelprobe batch`.
+    """
+    if inputs is not None:
+        jobs = commands.expand(work, [[str(one) for one in inputs]])  # type: ignore[arg-type]
+    else:
+        jobs = commands.make_jobs((command, None) for command in ([work] if isinstance(work, str) else work))
+    result = run_jobs(jobs, **options)
+    if result.stopped_by == INTERRUPTED:
+        raise KeyboardInterrupt
+    return result
+
+
+def job_log_path(logs: FilePath, job_log: FilePath | None) -> str:
+    return os.fspath(job_log or os.path.join(logs, "jobs.jsonl"))
+
+
+def run_jobs(
+    work: Sequence[Job],
+    *,
+    gpus: int = 1,
+    memory: str | int | None = None,
+    timeout: float | None = None,
+    retries: int = 0,
+    jobs: int | None = None,
+    logs: FilePath = DEFAULT_LOGS,
+    job_log: FilePath | None = None,
+    resume: bool = False,
+    record: FilePath | None = None,
+    name: str | None = None,
+    interval: float = 1.0,
+    dask: Any = None,
+    progress: bool = False,
+    **choice: Any,
+) -> BatchResult:
+    if retries < 0 or (jobs is not None and jobs < 1):
+        raise InputError("the number of retries cannot be negative, and at least one job must run at a time")
+    check_timeout(timeout)
+    Recording("", "", interval).check()
+    options = Options(
+        request=make_request(gpus, memory, **choice),
+        timeout=timeout,
+        retries=retries,
+        at_once=jobs or _MOST_AT_ONCE * (8 if dask else 1),
+        logs=os.fspath(logs),
+        job_log=job_log_path(logs, job_log),
+        records=os.fspath(record) if record else None,
+        name=name,
+        interval=interval,
+    )
+    state = Progress(work, options, joblog.succeeded(options.job_log) if resume else set(), progress)
+    if state.pending and dask:
+        from accelprobe.allocation.batching.cluster import ClusterBatch
+
+        ClusterBatch(state, dask).run()
+    elif state.pending:
+        LocalBatch(state).run()
+    return state.result()

@@ -1,0 +1,106 @@
+"""The state of a batch: what is still to run, what has been done, and where that is written down."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from accelprobe.allocation.batching import joblog
+from accelprobe.allocation.batching.commands import Job
+from accelprobe.allocation.batching.execution import Order
+from accelprobe.allocation.batching.joblog import Attempt
+from accelprobe.allocation.request import Request
+from accelprobe.errors import InputError, import_extra
+from accelprobe.text import plural, printable
+
+_MOST_FAILURES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """True when every job has succeeded. `attempts` has each job's last, in the batch's order."""
+
+    attempts: tuple[Attempt, ...]
+    skipped: int  # done in an earlier run
+    unfinished: int
+    stopped_by: str | None  # why the unfinished ones were not run
+    job_log: str
+
+    @property
+    def failed(self) -> tuple[Attempt, ...]:
+        return tuple(attempt for attempt in self.attempts if attempt.exit_code)
+
+    def __bool__(self) -> bool:
+        return not self.failed and not self.unfinished
+
+    def __str__(self) -> str:
+        done = sum(attempt.exit_code == 0 for attempt in self.attempts)
+        counts = {"failed": len(self.failed), "done earlier": self.skipped, "not finished": self.unfinished}
+        totals = ", ".join([f"{plural(done, 'job')} succeeded", *(f"{n} {what}" for what, n in counts.items() if n)])
+        failures = [
+            f"  exit {one.exit_code}{', out of memory' * one.out_of_memory}: {one.command[:200]}  (log: {one.log})"
+            for one in self.failed[:_MOST_FAILURES_SHOWN]
+        ]
+        advice = [] if self else [f"Add --resume to run only what has not succeeded. The job log is {self.job_log}"]
+        return "\n".join(map(printable, [totals, *failures, *advice]))
+
+
+@dataclass(frozen=True)
+class Options:
+    request: Request
+    timeout: float | None
+    retries: int
+    at_once: int
+    logs: str
+    job_log: str
+    records: str | None
+    name: str | None
+    interval: float
+
+
+class Progress:
+    def __init__(self, jobs: Sequence[Job], options: Options, done_earlier: set[str], show_bar: bool) -> None:
+        self.options, self._jobs = options, [job for job in jobs if job.key not in done_earlier]
+        self.pending = deque(Order(job, 1, options.request.memory_mib) for job in self._jobs)
+        self.stopped_by: str | None = None
+        self._skipped = len(jobs) - len(self._jobs)
+        self._last: dict[str, Attempt] = {}
+        self._failures = 0
+        self._bar: Any = None
+        if show_bar:
+            quiet = {} if sys.stderr.isatty() else {"mininterval": 30, "maxinterval": 60, "ascii": True}
+            tqdm = import_extra("tqdm", "accelprobe[jobs]").tqdm
+            self._bar = tqdm(total=len(jobs), initial=self._skipped, unit="job", smoothing=0.05, **quiet)
+        try:
+            os.makedirs(options.logs, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {options.logs}: {error.strerror}") from None
+        joblog.append(options.job_log, None)
+
+    def log_of(self, order: Order) -> str:
+        return os.path.join(self.options.logs, f"{order.job.file_stem}.log")
+
+    def record_of(self, order: Order) -> str | None:
+        name = f"{order.job.file_stem}{f'-{order.attempt}' * (order.attempt > 1)}.json"
+        return self.options.records and os.path.join(self.options.records, name)
+
+    def note(self, order: Order, attempt: Attempt, largest_mib: int) -> None:
+        joblog.append(self.options.job_log, attempt)
+        self._last[attempt.key] = attempt
+        if attempt.exit_code and order.attempt <= self.options.retries:
+            self.pending.append(order.again(attempt, largest_mib))
+        elif self._bar is not None and attempt.exit_code is not None:
+            self._failures += bool(attempt.exit_code)
+            self._bar.set_postfix_str(f"{self._failures} failed" * bool(self._failures), refresh=False)
+            self._bar.update()
+
+    def result(self) -> BatchResult:
+        if self._bar is not None:
+            self._bar.close()
+        attempts = tuple(self._last[job.key] for job in self._jobs if job.key in self._last)
+        unfinished = len(self._jobs) - sum(attempt.exit_code is not None for attempt in attempts)
+        return BatchResult(attempts, self._skipped, unfinished, self.stopped_by, self.options.job_log)

@@ -1,0 +1,66 @@
+"""The ledger's entries. Releases share this format, so a later one may add keys but never change these."""
+
+import json
+from typing import NamedTuple, Optional, TypedDict
+
+from accelprobe import shapes
+from accelprobe.errors import InputError
+
+SCHEMA = 1
+WAIT, HOLD = "wait", "hold"
+
+
+class Share(TypedDict):
+    key: str
+    pool: str  # the memory that it draws on
+    baseline_mib: int  # what the holder had allocated there before it reserved
+
+
+class _Required(TypedDict):
+    schema: int
+    gpus: int
+    memory_mib: Optional[int]  # null for whole devices
+
+
+class Facts(_Required, total=False):
+    name: Optional[str]
+    user: Optional[str]
+    since: float
+    pid: Optional[int]
+    pid_namespace: Optional[str]
+    parent: Optional[str]  # the ticket of the reservation that this one is carved from
+    candidates: list[str]  # of a waiter: the keys of the devices that would do
+    shares: list[Share]  # of a holder
+
+
+class Entry(NamedTuple):
+    ticket: str  # these sort in order of arrival
+    state: str
+    facts: Facts
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.ticket}.{self.state}"
+
+    @property
+    def memory_mib(self) -> Optional[int]:
+        return self.facts["memory_mib"]
+
+
+def parse(data: bytes, name: str) -> Facts:
+    """Lines of JSON, each adding to those before it. A last line without its end is still being written."""
+    facts: dict[str, object] = {}
+    for line in data.split(b"\n")[:-1]:
+        part = shapes.parse(line.decode("utf-8", "replace"), name)
+        if not isinstance(part, dict):
+            raise InputError(f"{name} is damaged")
+        facts.update(part)
+    shapes.conform(facts, Facts, name)
+    checked: Facts = facts  # type: ignore[assignment]
+    if checked["gpus"] < 1 or (checked["memory_mib"] or 1) < 1:
+        raise InputError(f"{name} is damaged: it asks for less than nothing")
+    return checked
+
+
+def line(facts: object) -> bytes:
+    return json.dumps(facts).encode() + b"\n"

@@ -1,0 +1,158 @@
+"""Takes a place in the queue, waits for room, and claims it.
+
+There is no lock around the decision. A claim is written first and the ledger read again afterwards, so of two that
+race, at least one sees the other, and steps back if both do not fit.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+
+from accelprobe.allocation import planning
+from accelprobe.allocation.entries import HOLD, SCHEMA, WAIT, Entry, Facts, Share
+from accelprobe.allocation.floor import Floor, View
+from accelprobe.allocation.ledger import Post, new_ticket
+from accelprobe.allocation.request import Request
+from accelprobe.allocation.rooms import Room
+from accelprobe.collect import processes
+from accelprobe.collect.reading import Reading
+from accelprobe.errors import InputError, ReservationTimeout
+from accelprobe.logs import warn
+from accelprobe.sizes import format_size
+from accelprobe.text import plural
+
+_FRONT = 2  # waiters with fewer like them ahead keep the driver open
+_POLL_SECONDS, _LONGEST_DOZE = 0.03, 1.0
+_SETTLING_SECONDS = 0.5  # after a job ends, the driver takes a moment to free its memory
+_MOST_RACES = 50
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not timeout >= 0:
+        raise InputError(f"the timeout must be a number of seconds, not {timeout!r}")
+
+
+class Waiter:
+    def __init__(
+        self,
+        floor: Floor,
+        request: Request,
+        name: str | None,
+        pid: int | None,
+        pause: Callable[[float], object] = time.sleep,
+        quiet: bool = False,
+    ) -> None:
+        self._floor, self._request, self._pid, self._pause, self._quiet = floor, request, pid, pause, quiet
+        self._facts: Facts = {
+            "schema": SCHEMA,
+            "gpus": request.gpus,
+            "memory_mib": request.memory_mib,
+            "name": name and name[:200],
+            "user": os.environ.get("USER") or os.environ.get("LOGNAME") or os.environ.get("USERNAME"),
+            "since": time.time(),
+            "pid": pid,
+            "pid_namespace": processes.namespace(),
+        }
+        self._ticket = new_ticket()
+        self._touched = self._changed = time.monotonic()
+
+    def acquire(self, timeout: float | None) -> tuple[Post, list[Room]]:
+        check_timeout(timeout)
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        readings, view = self._floor.look(self._pid)
+        self._facts["parent"] = view.parent.ticket if view.parent else None
+        self._facts["candidates"] = [room.device._key for room in self._floor.candidates(self._request, view.rooms)]
+        place = self._floor.ledger.post(self._ticket, WAIT, self._facts)
+        try:
+            while not (won := self._try(place.entry, readings)):
+                if time.monotonic() >= deadline:
+                    message = f"no room within {timeout:g} s for {self._request}: {self._situation(self._view)}"
+                    raise ReservationTimeout(message, self._floor.inventory.diagnosis)
+                if not self._quiet:
+                    warn(f"waiting for {self._request}: {self._situation(self._view)}")
+                    self._quiet = True
+                self._await_news(place, deadline)
+                readings = self._floor.sampler.read()
+            return won
+        finally:
+            place.withdraw()
+
+    def _try(self, me: Entry, readings: Sequence[Reading]) -> tuple[Post, list[Room]] | None:
+        floor = self._floor
+        for _ in range(_MOST_RACES):
+            view = self._view = floor.view(readings, floor.ledger.entries(), self._pid)
+            floor.candidates(self._request, view.rooms)  # a card may have been lost meanwhile
+            ahead = [waiter for waiter in view.waiters if waiter.ticket < self._ticket]
+            chosen = planning.plan(view.rooms, ahead, me, self._request.prefer, time.time())
+            if not chosen:
+                return None
+            shares = [self._share(room, readings) for room in chosen]
+            hold = floor.ledger.post(self._ticket, HOLD, {**self._facts, "since": time.time(), "shares": shares})
+            try:
+                if self._still_fits(chosen, readings, view):
+                    return hold, chosen
+            except BaseException:
+                hold.withdraw()
+                raise
+            hold.withdraw()
+            time.sleep(os.urandom(1)[0] / 10000)  # both may have stepped back
+        return None
+
+    def _share(self, room: Room, readings: Sequence[Reading]) -> Share:
+        listed = readings[self._floor.devices.index(room.device)].get("processes") or {}
+        own = [size or 0 for pid, size in listed.items() if self._pid and self._pid in processes.lineage(pid)]
+        return {"key": room.device._key, "pool": room.device._pool, "baseline_mib": sum(own)}
+
+    def _still_fits(self, chosen: Sequence[Room], readings: Sequence[Reading], before: View) -> bool:
+        others = [entry for entry in self._floor.ledger.entries() if entry.ticket != self._ticket]
+        if {entry.ticket for entry in others if entry.state == HOLD} <= {hold.ticket for hold in before.holds}:
+            return True
+        keys = {room.device._key for room in chosen}
+        rooms = self._floor.view(readings, others, self._pid).rooms
+        return all(room.takes(self._request.memory_mib) for room in rooms if room.device._key in keys)
+
+    def _situation(self, view: View) -> str:
+        rooms = [room for room in view.rooms if room.device._key in self._facts["candidates"]]
+        most = max((room.room_mib or 0 for room in rooms), default=0)
+        parts = [
+            f"the most room now is {format_size(most)}" if self._request.memory_mib else None,
+            f"{plural(len(view.holds), 'reservation')} held",
+            (busy := sum(room.busy for room in rooms)) and f"{busy} busy outside any reservation",
+            next((room.problem for room in rooms if room.problem), None),
+            (ahead := sum(one.ticket < self._ticket for one in view.waiters)) and f"{ahead} ahead in the queue",
+        ]
+        return ", ".join(str(part) for part in parts if part)
+
+    def _await_news(self, place: Post, deadline: float) -> None:
+        """Returns when it is worth asking the driver again. The further back in the queue, the less often it looks."""
+        view = self._view
+        while True:
+            ahead = [waiter for waiter in view.waiters if waiter.ticket < self._ticket]
+            leaders = [waiter for waiter in ahead if planning.goes_first(waiter, place.entry)]
+            if len(leaders) < _FRONT:
+                break
+            self._floor.sampler.close()
+            # Far back, only the head of the queue and the neighbour in front tell that it has moved.
+            self._watch(place, [leaders[0], leaders[-_FRONT]], len(leaders), deadline)
+            view = self._floor.queue(self._floor.ledger.entries())
+            if time.monotonic() >= deadline or sum(one in view.waiters for one in leaders) < _FRONT:
+                return
+        # Memory that is freed outside any reservation shows only in the driver.
+        settling = time.monotonic() - self._changed < _SETTLING_SECONDS
+        again = min(deadline, time.monotonic() + (2 * _POLL_SECONDS if settling else 1.0 + 2 * len(leaders)))
+        if self._watch(place, [*view.holds, *ahead[:8]], len(leaders), again):
+            self._changed = time.monotonic()
+
+    def _watch(self, place: Post, entries: Sequence[Entry], rank: int, until: float) -> bool:
+        """Says whether one of the entries ended before the time was up."""
+        names = sorted({entry.file_name for entry in entries})
+        while (left := until - time.monotonic()) > 0:
+            self._pause(min(left, _LONGEST_DOZE, _POLL_SECONDS * (1 + rank * rank)))
+            if time.monotonic() - self._touched > _LONGEST_DOZE / 2:
+                self._touched = time.monotonic()
+                place.touch()
+            if len(self._floor.ledger.entries(only=names)) < len(names):
+                return True
+        return False

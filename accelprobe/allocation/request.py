@@ -1,0 +1,79 @@
+"""What a job asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accelprobe.errors import InputError
+from accelprobe.probe import filters
+from accelprobe.resolve.model import UsableDevice
+from accelprobe.sizes import format_size, parse_size
+from accelprobe.text import plural, version_tuple
+
+PREFERENCES = ("free", "first", "last")
+
+
+class Request(NamedTuple):
+    gpus: int = 1
+    memory_mib: int | None = None  # of each device; None for the whole of it
+    prefer: str = "free"
+    cards: tuple[str, ...] = ()
+    model: str | None = None
+    capability: tuple[int, ...] = ()
+    vendor: str | None = None
+
+    def admits(self, device: UsableDevice) -> bool:
+        """Whatever its memory. A job that asks for several GPUs gets whole cards, never MIG instances."""
+        return (
+            not (self.gpus > 1 and device.mig)
+            and self.vendor in (None, device.vendor)
+            and (not self.model or filters.is_model(device.name or "", self.model))
+            and version_tuple(device.compute_capability) >= self.capability
+            and (not self.cards or any(_names(card, device) for card in self.cards))
+        )
+
+    def __str__(self) -> str:
+        conditions = [
+            self.vendor,
+            self.model and f"model {self.model}",
+            self.capability and f"compute capability {'.'.join(map(str, self.capability))}",
+            self.cards and f"card {','.join(self.cards)}",
+        ]
+        which = ", ".join(str(condition) for condition in conditions if condition)
+        wanted = plural(self.gpus, "whole GPU")
+        if self.memory_mib:
+            wanted = f"{format_size(self.memory_mib)} on {'a GPU' if self.gpus == 1 else f'each of {self.gpus} GPUs'}"
+        return f"{wanted} ({which})" if which else wanted
+
+
+def _names(name: str, device: UsableDevice) -> bool:
+    """By nvidia-smi's index, the bus id, or the start of a UUID."""
+    uuids = [uuid for uuid in (device.uuid, device.card.uuid) if uuid and len(name) > len("GPU-")]
+    return name.lower() in (str(device.card.index), device.card.pci_bus_id) or any(u.startswith(name) for u in uuids)
+
+
+def make_request(
+    gpus: int = 1,
+    memory: str | int | None = None,
+    *,
+    prefer: str = "free",
+    cards: str | Sequence[str | int] = (),
+    model: str | None = None,
+    compute_capability: str | float | None = None,
+    vendor: str | None = None,
+) -> Request:
+    if type(gpus) is not int or gpus < 1:
+        raise InputError(f"{gpus!r} is not a number of GPUs above 0")
+    if prefer not in PREFERENCES:
+        raise InputError(f"{prefer!r} is no preference; choose from {', '.join(PREFERENCES)}")
+    names = cards.split(",") if isinstance(cards, str) else cards
+    return Request(
+        gpus=gpus,
+        memory_mib=None if memory is None else parse_size(memory).mib,
+        prefer=prefer,
+        cards=tuple(filter(None, (str(name).strip() for name in names))),
+        model=model,
+        capability=() if compute_capability is None else filters.parse_capability(compute_capability),
+        vendor=filters.parse_vendor(vendor) if vendor else None,
+    )

@@ -1,0 +1,180 @@
+"""reserve() and run()."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from accelprobe.allocation import locks
+from accelprobe.allocation.floor import TICKET, Floor
+from accelprobe.allocation.ledger import Post
+from accelprobe.allocation.queueing import Waiter, check_timeout
+from accelprobe.allocation.request import Request, make_request
+from accelprobe.allocation.rooms import Room
+from accelprobe.collect import machine, processes
+from accelprobe.collect.worker import python_command
+from accelprobe.errors import InputError
+from accelprobe.logs import warn
+from accelprobe.resolve.environment import mask_variables
+from accelprobe.resolve.model import Inventory, UsableDevice
+from accelprobe.usage import task
+from accelprobe.usage.task import Recording
+
+if TYPE_CHECKING:
+    from accelprobe.files import FilePath
+    from accelprobe.usage.monitor import Monitor
+
+
+class Reservation:
+    """Devices held until `release()`, the end of a `with` block, or the end of the process.
+
+    `env` holds the variables that confine a job to them and tell it its share. Add them to the job's environment.
+    """
+
+    def __init__(self, inventory: Inventory, post: Post, rooms: Sequence[Room]) -> None:
+        self.devices: tuple[UsableDevice, ...] = tuple(room.device for room in rooms)
+        self.memory_mib = post.entry.memory_mib
+        self.env: Mapping[str, str] = {
+            **mask_variables(self.devices, inventory.devices),
+            **_share_variables(self.memory_mib, rooms),
+            TICKET: post.entry.ticket,
+        }
+        self._inventory, self._post = inventory, post
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._monitor: Monitor | None = None
+
+    def __enter__(self) -> Reservation:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return f"<Reservation of {', '.join(device.id for device in self.devices)}>"
+
+    def release(self) -> None:
+        self._end(None)
+
+    def _end(self, exit_code: int | None) -> None:
+        self._post.withdraw()
+        keeper, self._keeper = self._keeper, None
+        if keeper:
+            with keeper:
+                keeper.kill()
+        if self._monitor:
+            self._monitor.stop(exit_code)
+
+    def _serve(self, pid: int, recording: Recording | None, owner: int | None = None) -> None:
+        """Ties the reservation to a job that has just started, so that it outlives a wrapper that is killed."""
+        self._post.add({"pid": pid})
+        if recording:
+            self._monitor = recording.start(pid, {TICKET: self.env[TICKET]}, (self._inventory, self.devices))
+        self._keeper = self._start_keeper(pid, owner)
+
+    def _start_keeper(self, pid: int, owner: int | None, *recording: str) -> subprocess.Popen[bytes]:
+        post = self._post
+        arguments = (str(post.descriptor), post.path, str(pid), str(owner or ""), machine.ROOT, *recording)
+        return subprocess.Popen(
+            python_command("accelprobe.allocation.keeper", *arguments),
+            env={**os.environ, **self.env},
+            cwd=os.path.abspath(os.sep),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            **locks.detached_with(post.descriptor),
+        )
+
+
+def _share_variables(memory_mib: int | None, rooms: Sequence[Room]) -> dict[str, str]:
+    share = memory_mib or min(room.room_mib or 0 for room in rooms)
+    total = max(room.device.memory_total_mib or 0 for room in rooms)
+    if not share or not total:
+        return {}
+    fraction = max(1, min(10000, share * 10000 // total)) / 10000
+    return {"ACCELPROBE_MEMORY_MIB": str(share), "ACCELPROBE_MEMORY_FRACTION": f"{fraction:.4f}"}
+
+
+def _acquire(request: Request, timeout: float | None, name: str | None, pid: int | None, **waiting: Any) -> Reservation:
+    check_timeout(timeout)
+    with Floor(request) as floor:
+        if floor.devices and (warning := floor.split_ledger_warning()):
+            warn(warning)
+        return Reservation(floor.inventory, *Waiter(floor, request, name, pid, **waiting).acquire(timeout))
+
+
+def reserve(
+    gpus: int = 1,
+    memory: str | int | None = None,
+    timeout: float | None = None,
+    *,
+    name: str | None = None,
+    **choice: Any,
+) -> Reservation:
+    """Waits for whole cards or, with `memory`, for that much on each. `choice` is as for `pick`.
+
+    Raises ReservationTimeout when no room comes in time, and AcceleratorError at once when none ever could.
+    """
+    name = name or os.path.basename(next(iter(sys.argv), "")) or "python"
+    return _acquire(make_request(gpus, memory, **choice), timeout, name, os.getpid())
+
+
+def reserve_for(
+    pid: int, request: Request, timeout: float | None, name: str | None, recording: Recording | None
+) -> Mapping[str, str]:
+    """A reservation that lasts as long as another process. Returns its variables."""
+
+    def pause(seconds: float) -> None:
+        if not processes.exists(pid):
+            raise InputError(f"there is no process {pid} to reserve for")
+        time.sleep(seconds)
+
+    if pid == os.getpid():
+        raise InputError("--pid names accelprobe itself; inside $( ) use $$, or a variable set to $BASHPID beforehand")
+    pause(0)
+    reservation = _acquire(request, timeout, name, pid, pause=pause)
+    details: tuple[str, ...] = ()
+    if recording:
+        path = os.path.join(os.getcwd(), recording.path)  # unlike abspath, this keeps a folder's last slash
+        details = (path, recording.name, str(recording.interval))
+    try:
+        keeper = reservation._start_keeper(pid, None, *details)
+        if not (keeper.stdout and keeper.stdout.readline()):
+            raise OSError("the process that keeps the reservation did not start")
+    except BaseException:
+        reservation.release()
+        raise
+    return reservation.env
+
+
+def run(
+    command: Sequence[str | os.PathLike[str]],
+    gpus: int = 1,
+    memory: str | int | None = None,
+    timeout: float | None = None,
+    *,
+    name: str | None = None,
+    record: FilePath | None = None,
+    interval: float = 1.0,
+    **choice: Any,
+) -> int:
+    """Reserves as `reserve` does, runs the command there, and returns its exit status."""
+    argv = task.as_argv(command)
+    name = name or os.path.basename(argv[0])
+    recording = Recording(record, name, interval).check() if record else None
+    reservation = _acquire(make_request(gpus, memory, **choice), timeout, name, None)
+    lock, status = reservation._post.descriptor, None
+
+    def started(pid: int) -> None:
+        os.set_inheritable(lock, False)
+        reservation._serve(pid, recording)
+
+    try:
+        os.set_inheritable(lock, True)  # the job holds the lock too, in case both wrapper and keeper are killed
+        status = task.supervise(argv, reservation.env, started)
+        return status
+    finally:
+        reservation._end(status)

@@ -1,0 +1,117 @@
+"""How much room each device has, given what the driver says and what has been promised. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from accelprobe.allocation.entries import Entry
+from accelprobe.collect.reading import Reading, used_mib
+from accelprobe.resolve.model import UsableDevice
+from accelprobe.resolve.nvidia import EXCLUSIVE
+
+_BUSY_SHARE = 0.1
+_DRIVERS_OWN_SHARE = 0.03  # old drivers do not name their reserve, which is below this on every card
+SELF = "self"  # stands for a ticket: the asking process's own use is no obstacle to it
+
+
+class Room(NamedTuple):
+    device: UsableDevice
+    free_mib: int | None
+    room_mib: int | None  # free memory, less what has been promised and not yet allocated
+    capacity_mib: int | None  # the room that it would have with nobody on it
+    eventual_mib: int | None  # the room that it will have when its reservations end
+    holders: tuple[Entry, ...] = ()
+    closed: bool = False  # held whole, or in exclusive mode and taken
+    busy: bool = False  # in use outside any reservation
+    counted_twice: bool = False
+    problem: str | None = None
+    lost: bool = False
+
+    @property
+    def is_exclusive(self) -> bool:
+        return (self.device.card._facts or {}).get("compute_mode") == EXCLUSIVE
+
+    def could_ever_take(self, memory_mib: int | None) -> bool:
+        return not self.lost and (memory_mib is None or memory_mib <= (self.capacity_mib or 0))
+
+    def takes(self, memory_mib: int | None) -> bool:
+        if self.closed or self.problem:
+            return False
+        return not (self.holders or self.busy) if memory_mib is None else memory_mib <= (self.room_mib or 0)
+
+    def will_take(self, memory_mib: int | None) -> bool:
+        """Once its reservations have ended. Nobody knows when other use will."""
+        if self.problem or (self.busy and (memory_mib is None or self.is_exclusive)):
+            return False
+        return memory_mib is None or memory_mib <= (self.eventual_mib or 0)
+
+    def after(self, entry: Entry) -> Room:
+        """As if the waiter had been given its share."""
+        whole = entry.memory_mib is None or self.is_exclusive
+        left = self.room_mib and max(0, self.room_mib - (entry.memory_mib or self.room_mib))
+        return self._replace(room_mib=left, holders=(*self.holders, entry), closed=self.closed or whole)
+
+
+def room_on(
+    device: UsableDevice,
+    reading: Reading,
+    holds: Sequence[Entry],
+    owners: Mapping[int, str | None],
+    parent: Entry | None = None,
+) -> Room:
+    """`owners` gives the ticket of each process that could be traced, and None for one outside any reservation."""
+    total = reading.get("total_mib") or device.memory_total_mib
+    free, listed = reading.get("free_mib"), reading.get("processes")
+    holders = tuple(hold for hold in holds if any(one["key"] == device._key for one in hold.facts.get("shares", ())))
+    promised, pending, allocated = _promises(device, holds, listed or {}, owners)
+    capacity = total and total - (reading.get("reserved_mib") or 0)
+    used = used_mib(reading)
+    idle = used is not None and used <= _DRIVERS_OWN_SHARE * (total or 0) and not listed and not promised
+    if idle and not holders and not device.card.unified_memory:
+        capacity = free
+    room = None if free is None else max(0, free - pending)
+    untraced = listed is None or any(pid not in owners or size is None for pid, size in listed.items())
+    # What cannot be traced is taken for the holders' own, or no waiter would ever expect to get this card.
+    trusted = bool(holders) and untraced
+    own = sum(size or 0 for pid, size in (listed or {}).items() if owners.get(pid) == SELF)
+    # Under WDDM, where no process has a size, every desktop program is listed as computing.
+    strangers = [pid for pid, size in (listed or {}).items() if owners.get(pid) is None and size is not None]
+    unexplained = 0 if device.card.unified_memory else (used or 0) - allocated - own
+    busy = not trusted and not parent and bool(strangers or unexplained > _BUSY_SHARE * (total or 0))
+    if parent and parent.memory_mib:
+        capacity, room = parent.memory_mib, min(room or 0, max(0, parent.memory_mib - promised))
+    freed = (promised or used or 0) if trusted else allocated
+    result = Room(
+        device=device,
+        free_mib=free,
+        room_mib=room,
+        capacity_mib=capacity,
+        eventual_mib=None if free is None else min(capacity or 0, free + freed),
+        holders=holders,
+        busy=busy,
+        counted_twice=bool(promised and used and untraced),
+        problem=reading.get("error"),
+        lost=bool(reading.get("lost")),
+    )
+    whole = any(hold.memory_mib is None for hold in holders)
+    closed = whole or (result.is_exclusive and bool(holders or strangers))
+    return result._replace(closed=closed, room_mib=0 if closed and room else room)
+
+
+def _promises(
+    device: UsableDevice, holds: Sequence[Entry], listed: Mapping[int, int | None], owners: Mapping[int, str | None]
+) -> tuple[int, int, int]:
+    """MiB of this device's memory: promised, promised but not yet allocated, and allocated under a reservation."""
+    by_ticket: dict[str | None, int] = {}
+    for pid, size in listed.items():
+        by_ticket[owners.get(pid)] = by_ticket.get(owners.get(pid), 0) + (size or 0)
+    promised = pending = allocated = 0
+    for hold in holds:
+        for share in hold.facts.get("shares", ()):
+            if share["pool"] == device._pool:
+                taken = max(0, by_ticket.get(hold.ticket, 0) - max(0, share["baseline_mib"]))
+                promised += hold.memory_mib or 0
+                pending += max(0, (hold.memory_mib or 0) - taken)
+                allocated += taken
+    return promised, pending, allocated

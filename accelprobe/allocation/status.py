@@ -1,0 +1,109 @@
+"""Who holds what, and who waits."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from accelprobe.allocation.entries import Entry
+from accelprobe.allocation.floor import Floor
+from accelprobe.allocation.rooms import Room
+from accelprobe.text import printable, table
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class DeviceStatus:
+    id: str
+    name: str | None
+    state: str  # free, shared, reserved, busy or unreadable
+    memory_free_mib: int | None
+    room_mib: int | None
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    name: str | None
+    user: str | None
+    pid: int | None
+    gpus: int
+    memory_mib: int | None
+    devices: tuple[str, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Status:
+    """The usable GPUs, the holders, and the queue in its order."""
+
+    folder: str
+    devices: tuple[DeviceStatus, ...]
+    holders: tuple[JobStatus, ...]
+    queue: tuple[JobStatus, ...]
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        def plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: list(value) if isinstance(value, tuple) else value for key, value in pairs}
+
+        return {"schema": SCHEMA, **asdict(self, dict_factory=plain)}
+
+    def __str__(self) -> str:
+        rows = [(one.id, one.name, one.state, one.memory_free_mib, one.room_mib) for one in self.devices]
+        sections = [table([("Device", "Name", "State", "Free MiB", "Room MiB"), *rows])] if rows else []
+        for title, jobs in (("Holder", self.holders), ("Waiting", self.queue)):
+            lines = [
+                (job.name, job.user, job.pid, job.gpus, job.memory_mib or "whole", f"{job.seconds:.0f} s", _ids(job))
+                for job in jobs
+            ]
+            sections += [table([(title, "User", "PID", "GPUs", "MiB", "For", "On"), *lines])] if jobs else []
+        sections += [] if self.holders or self.queue else ["No reservations."]
+        return "\n\n".join([*sections, *(f"note: {printable(note)}" for note in self.notes)])
+
+
+def _ids(job: JobStatus) -> str | None:
+    return ",".join(name[:12] for name in job.devices) or None
+
+
+def status() -> Status:
+    with Floor() as floor:
+        view = floor.look()[1]
+    ids = {device._key: device.id for device in floor.devices}
+    notes = [
+        None if floor.devices else floor.inventory.diagnosis.verdict,
+        floor.split_ledger_warning() if floor.devices else None,
+        view.parent and "this shell runs inside a reservation, so only that reservation's share is shown",
+        *(
+            f"use on {r.device.id} cannot be attributed to its jobs, so it counts twice"
+            for r in view.rooms
+            if r.counted_twice
+        ),
+        *(f"{room.device.id}: {room.problem}" for room in view.rooms if room.problem),
+        *(f"ignored: {problem}" for problem in floor.ledger.damaged[:10]),
+    ]
+    return Status(
+        folder=floor.ledger.folder,
+        devices=tuple(DeviceStatus(r.device.id, r.device.name, _state(r), r.free_mib, r.room_mib) for r in view.rooms),
+        holders=tuple(_job(entry, ids) for entry in view.holds),
+        queue=tuple(_job(entry, ids) for entry in view.waiters),
+        notes=tuple(str(note) for note in notes if note),
+    )
+
+
+def _state(room: Room) -> str:
+    if room.problem:
+        return "unreadable"
+    if room.holders:
+        return "reserved" if room.closed else "shared"
+    return "busy" if room.busy else "free"
+
+
+def _job(entry: Entry, ids: dict[str, str]) -> JobStatus:
+    facts = entry.facts
+    devices = tuple(ids.get(share["key"], share["key"]) for share in facts.get("shares", ()))
+    seconds = round(time.time() - facts.get("since", time.time()), 1)
+    return JobStatus(
+        facts.get("name"), facts.get("user"), facts.get("pid"), facts["gpus"], entry.memory_mib, devices, seconds
+    )

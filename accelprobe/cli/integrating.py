@@ -1,0 +1,45 @@
+"""The commands that fit accelprobe into other programs."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from typing import Any
+
+from accelprobe.cli.common import Arguments, add_json, command, to_json
+from accelprobe.errors import InputError
+
+
+def add_commands(commands: Any) -> None:
+    parser = command(commands, "flags", _flags, "print the options that pass this process's GPUs to a container")
+    parser.add_argument("runtime", choices=("docker", "podman", "singularity", "apptainer"))
+    add_json(parser)
+
+    parser = command(commands, "launch", _launch, "run Cactus, Toil or cwltool with accelprobe's detection")
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- PROGRAM")
+
+    command(commands, "nextflow-config", _nextflow_config, "print a config for Nextflow to include")
+
+
+def _flags(arguments: Arguments) -> int:
+    from accelprobe.engines.containers import container_flags
+
+    flags = container_flags(arguments.runtime)
+    document = {"schema": 1, "args": list(flags.args), "env": dict(flags.env)}
+    print(to_json(document) if arguments.json else shlex.join(flags.args))
+    return 0
+
+
+def _launch(arguments: Arguments) -> int:
+    from accelprobe.engines.launching import launch
+
+    if not arguments.words:
+        raise InputError("name the program, as in: accelprobe launch -- cactus ...")
+    return launch(arguments.words)
+
+
+def _nextflow_config(arguments: Arguments) -> int:
+    import pkgutil
+
+    print((pkgutil.get_data("accelprobe.engines", "nextflow.config") or b"").decode(), end="")
+    return 0

@@ -1,0 +1,150 @@
+"""The commands that hand out GPUs."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import shlex
+from typing import Any
+
+from accelprobe.cli.common import Arguments, add_filters, add_json, command, say, show
+from accelprobe.errors import AcceleratorError, InputError
+
+_CHOICE = ("prefer", "cards", "model", "compute_capability", "vendor")
+_COMMANDS_LIMIT_MIB = 256
+
+
+def add_commands(commands: Any) -> None:
+    parser = _with_request(command(commands, "pick", _pick, "print the ids of the GPUs with the most room"))
+    parser.add_argument("--wait", action="store_true", help="wait for room")
+
+    parser = _with_recording(_with_request(command(commands, "run", _run, "run a command on reserved GPUs")))
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- CMD")
+
+    parser = command(commands, "reserve", _reserve, "reserve GPUs for a running shell; prints lines for eval")
+    _with_recording(_with_request(parser))
+    parser.add_argument("--pid", type=int, required=True, help="the reservation lasts as long as this process")
+
+    parser = command(commands, "batch", _batch, "run many jobs, each as soon as there is room")
+    parser.usage = "%(prog)s [options] FILE\n       %(prog)s [options] -- CMD {} ::: INPUT..."
+    parser.epilog = "Placeholders: {} {.} {/} {//} {/.} {#}, and {1} {2} for several ::: lists. :::: reads a file."
+    _with_recording(_with_request(parser), "DIR")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="one command a line; - for stdin")
+    parser.add_argument("-j", "--jobs", type=int, metavar="N", help="at most this many at once")
+    parser.add_argument("--retries", type=int, default=0, metavar="N", help="with more memory after running out")
+    parser.add_argument("--logs", default="accelprobe-logs", metavar="DIR", help="for each job's output (%(default)s)")
+    parser.add_argument("--joblog", metavar="FILE", help="a line for each attempt (jobs.jsonl among the logs)")
+    parser.add_argument("--resume", action="store_true", help="skip what the job log shows to have succeeded")
+    parser.add_argument("--dry-run", action="store_true", help="print the commands, and run nothing")
+    parser.add_argument("--dask", metavar="ADDRESS", help="spread the jobs over this Dask cluster")
+
+    add_json(command(commands, "status", _status, "show the cards, who holds them, and the queue"))
+
+
+def _with_request(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser.add_argument("--gpus", type=int, default=1, metavar="N", help="how many (1)")
+    parser.add_argument("--memory", metavar="SIZE", help="on each, as in 15G")
+    parser.add_argument("--timeout", type=float, metavar="S", help="give up after waiting this many seconds")
+    parser.add_argument("--prefer", choices=("free", "first", "last"), default="free", help="which that fit (free)")
+    parser.add_argument("--cards", default="", metavar="LIST", help="only these: nvidia-smi's indices, or UUIDs")
+    add_filters(parser)
+    return parser
+
+
+def _with_recording(parser: argparse.ArgumentParser, kind: str = "FILE") -> argparse.ArgumentParser:
+    parser.add_argument("--record", metavar=kind, help="write usage records here")
+    parser.add_argument("--name", help="for status and the records")
+    parser.add_argument("--interval", type=float, default=1.0, metavar="S", help="between samples (1)")
+    return parser
+
+
+def _options(arguments: Arguments, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("gpus", "memory", *_CHOICE, *names)}
+
+
+def _pick(arguments: Arguments) -> int:
+    from accelprobe.allocation.picking import pick
+
+    try:
+        print(",".join(device.id for device in pick(**_options(arguments, "wait", "timeout"))))
+    except AcceleratorError as error:
+        say(error)
+        return 1
+    return 0
+
+
+def _run(arguments: Arguments) -> int:
+    from accelprobe.allocation.reserving import run
+
+    return run(arguments.words, **_options(arguments, "timeout", "name", "record", "interval"))
+
+
+def _reserve(arguments: Arguments) -> int:
+    from accelprobe.allocation.request import make_request
+    from accelprobe.allocation.reserving import reserve_for
+    from accelprobe.usage.task import Recording
+
+    name = arguments.name or "shell"
+    recording = Recording(arguments.record, name, arguments.interval).check() if arguments.record else None
+    env = reserve_for(arguments.pid, make_request(**_options(arguments)), arguments.timeout, name, recording)
+    print("\n".join(f"export {variable}={shlex.quote(value)}" for variable, value in env.items()))
+    return 0
+
+
+def _batch(arguments: Arguments) -> int:
+    from accelprobe.allocation.batching import batch, joblog, local
+    from accelprobe.text import printable
+
+    work = _jobs(arguments)
+    if arguments.dry_run:
+        done = joblog.succeeded(batch.job_log_path(arguments.logs, arguments.joblog)) if arguments.resume else set()
+        for job in work:
+            if job.key not in done:
+                print(printable(job.text))
+        return 0
+    options = _options(arguments, "timeout", "retries", "jobs", "logs", "resume", "record", "name", "interval", "dask")
+    result = batch.run_jobs(work, job_log=arguments.joblog, progress=True, **options)
+    if result.stopped_by:
+        say(result.stopped_by)
+    print(result)
+    if result.stopped_by == local.INTERRUPTED:
+        raise KeyboardInterrupt
+    return int(not result)
+
+
+def _jobs(arguments: Arguments) -> list[Any]:
+    from accelprobe import files
+    from accelprobe.allocation.batching import commands
+
+    words = getattr(arguments, "words", [])
+    if bool(words) == bool(arguments.file):
+        raise InputError("give either a file of commands, or -- CMD {} ::: INPUT...")
+    if arguments.file:
+        lines = commands.command_lines(files.read_text(arguments.file, _COMMANDS_LIMIT_MIB))
+        work = commands.make_jobs((line, None) for line in lines)
+    else:
+        cuts = [position for position, word in enumerate(words) if word in (":::", "::::")]
+        if not cuts:
+            raise InputError("the command needs its inputs, after :::")
+        sources = []
+        for start, end in itertools.zip_longest(cuts, cuts[1:]):
+            inputs = words[start + 1 : end]
+            if words[start] == "::::":
+                inputs = [
+                    one
+                    for name in inputs
+                    for one in files.read_text(name, _COMMANDS_LIMIT_MIB).split("\n")
+                    if one.strip()
+                ]
+            sources.append(inputs)
+        work = commands.expand(words[: cuts[0]], sources)
+    if not work:
+        raise InputError(f"{arguments.file or 'the list of inputs'} holds no job")
+    return work
+
+
+def _status(arguments: Arguments) -> int:
+    from accelprobe.allocation.status import status
+
+    show(status(), arguments.json)
+    return 0

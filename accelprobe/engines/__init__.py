@@ -1,0 +1,1 @@
+"""Workflow engines. Each module imports its engine only when it is used."""

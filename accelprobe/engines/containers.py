@@ -1,0 +1,69 @@
+"""The options that pass exactly some devices to a container."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from accelprobe.errors import InputError
+from accelprobe.probe.live import current_inventory
+from accelprobe.resolve.environment import CONTAINER_PREFIXES, plain_masks
+from accelprobe.resolve.model import UsableDevice
+
+RUNTIMES = ("docker", "podman", "singularity", "apptainer")
+
+
+@dataclass(frozen=True)
+class ContainerFlags:
+    """`args` go after the runtime's `run` or `exec`, and `env` is added to the runtime's own environment."""
+
+    args: tuple[str, ...]
+    env: Mapping[str, str]
+
+
+def container_flags(runtime: str, devices: Sequence[UsableDevice] | None = None) -> ContainerFlags:
+    """By default for the GPUs that this process may use: inside a job or a reservation, its own."""
+    if runtime not in RUNTIMES:
+        raise InputError(
+            f"{runtime!r} is no container runtime that accelprobe knows; choose from {', '.join(RUNTIMES)}"
+        )
+    if devices is None:
+        devices = [device for device in current_inventory().usable if device.kind == "gpu"]
+    if runtime in ("singularity", "apptainer"):
+        return _sharing_dev(devices)
+    return ContainerFlags((*_nvidia(runtime, devices), *_by_node(runtime, devices)), {})
+
+
+def _sharing_dev(devices: Sequence[UsableDevice]) -> ContainerFlags:
+    """These runtimes show all of /dev, so the masks do the confining, and must get past --cleanenv."""
+    masks = plain_masks(devices, ())
+    args = [
+        flag for vendor, flag in (("nvidia", "--nv"), ("amd", "--rocm")) if any(d.vendor == vendor for d in devices)
+    ]
+    for name, value in masks.items():
+        args += ["--env", f"{name}={value}"]
+    return ContainerFlags(tuple(args), {prefix + name: masks[name] for prefix in CONTAINER_PREFIXES for name in masks})
+
+
+def _nvidia(runtime: str, devices: Sequence[UsableDevice]) -> list[str]:
+    """By UUID, as a job's card 0 is not the daemon's card 0."""
+    own = [device for device in devices if device.vendor == "nvidia"]
+    if not own:
+        return ["--env", "NVIDIA_VISIBLE_DEVICES=void"]  # CUDA images set it to all
+    ids = [device.id for device in own]
+    if any(name.isdigit() for name in ids):
+        raise InputError("these cards' UUIDs are not known here, and an index could mean another job's card")
+    if runtime == "podman":
+        options = [word for name in ids for word in ("--device", f"nvidia.com/gpu={name}")]
+    else:
+        options = ["--gpus", f'"device={",".join(ids)}"']  # Docker reads the value as CSV, so the quotes belong to it
+    return [*options, "--env", f"CUDA_VISIBLE_DEVICES={','.join(ids)}"]
+
+
+def _by_node(runtime: str, devices: Sequence[UsableDevice]) -> list[str]:
+    """The container then holds no others, so it needs no mask."""
+    paths = [device._node for device in devices if device._node]
+    if any(device.vendor == "amd" for device in devices):
+        paths.insert(0, "/dev/kfd")
+    groups = ["--group-add", "keep-groups"] if paths and runtime == "podman" else []
+    return [*(word for path in dict.fromkeys(paths) for word in ("--device", path)), *groups]

@@ -1,0 +1,62 @@
+"""cwltool's `CUDARequirement`, checked against the inventory."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from accelprobe.collect import depth
+from accelprobe.errors import InputError
+from accelprobe.logs import warn
+from accelprobe.probe import filters
+from accelprobe.probe.probing import Source, detect, evidence
+from accelprobe.probe.requirements import CheckResult, check
+
+__all__ = ["check_requirement", "cuda_check", "cuda_version_and_device_count", "install"]
+
+
+def check_requirement(requirement: Mapping[str, Any], count: int | None = None, source: Source = None) -> CheckResult:
+    """One compute capability is a minimum. A list of them names the only ones that will do."""
+    wanted = requirement.get("cudaComputeCapability")
+    gpus = requirement.get("cudaDeviceCountMin", 1) if count is None else count
+    taken = dict(evidence(source, depth.CONFIRM))
+    options: dict[str, Any] = {"cuda": requirement.get("cudaVersionMin"), "vendor": "nvidia", "source": taken}
+    if not isinstance(wanted, list):
+        return check(int(gpus), compute_capability=wanted, **options)
+    allowed = {filters.parse_capability(one) for one in wanted}
+    result = check(int(gpus), **options)
+    return result._narrowed(
+        "compute-capability",
+        f"one of {', '.join(map(str, wanted))}",
+        lambda device: device.compute_capability,
+        lambda found: filters.parse_capability(found) in allowed,
+    )
+
+
+def cuda_version_and_device_count() -> tuple[str, int]:
+    inventory = detect()
+    return inventory.cuda_version or "", inventory.count("nvidia", together=True)
+
+
+def cuda_check(cuda_req: Mapping[str, Any], requestCount: int) -> int:
+    """As cwltool's own: the count if the requirement is met, else 0."""
+    try:
+        result = check_requirement(cuda_req, requestCount)
+    except InputError as error:
+        warn(f"CUDARequirement: {error}")
+        return 0
+    if not result:
+        warn(f"CUDARequirement is not met: {result.reason}")
+    return requestCount if result else 0
+
+
+def install() -> None:
+    """Makes this process's cwltool use these functions. Two of its modules import them by name."""
+    import cwltool.executors
+    import cwltool.job  # noqa: F401
+
+    for name in ("cwltool.cuda", "cwltool.executors", "cwltool.job"):
+        for function in (cuda_check, cuda_version_and_device_count):
+            if hasattr(sys.modules[name], function.__name__):
+                setattr(sys.modules[name], function.__name__, function)

@@ -1,0 +1,25 @@
+"""Gives each Snakemake job its own cards, or its share of one, and leaves a usage record."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+
+from accelprobe.files import FilePath
+
+
+def on_gpu(command: str, *, share: bool = False, records: FilePath | None = "gpu-usage") -> str:
+    """For a rule's `shell:`. It takes the resource `gpu` in whole cards or, with `share`, `gpu_mem_mb` on one card.
+
+    Only a rule's own command can see its resources, so the reservation cannot go in `shell.prefix`.
+    """
+    request = "--memory {resources.gpu_mem_mb}M" if share else "--gpus {resources.gpu}"
+    recording = f" --record {_literal(os.path.join(os.path.abspath(records), ''))}" if records else ""
+    reserve = f"{_literal(sys.executable)} -m accelprobe reserve {request} --name {{rule}}{recording} --pid $$"
+    return f'eval "$({reserve} || echo exit $?)"\n{command}'
+
+
+def _literal(word: str) -> str:
+    """Safe from the shell, and from Snakemake's formatting."""
+    return shlex.quote(word).replace("{", "{{").replace("}", "}}")

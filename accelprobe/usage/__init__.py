@@ -1,0 +1,1 @@
+"""What each task did with its GPUs: monitoring, records and reports."""

@@ -1,0 +1,169 @@
+"""Everything that has been sampled of one run, and the usage record that it makes. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from accelprobe.collect.reading import THROTTLE_BITS, Reading, used_mib
+from accelprobe.resolve.model import UsableDevice
+from accelprobe.usage.tally import Series, Tally, Values
+
+IDLE_BELOW = 5  # per cent
+_MOST_GAPS, _MOST_PHASES = 100, 256
+_OWN = "own_"
+
+
+class History:
+    """A sample stands for the time since the one before it, as the driver's own figures look back."""
+
+    def __init__(self, longest_step: float) -> None:
+        self.devices: Sequence[UsableDevice] = ()
+        self._longest_step = longest_step
+        self._totals: list[Tally] = []
+        self._series: list[Series] = []
+        self._latest: list[Values] = []
+        self._throttles: list[int] = []
+        self._gaps: list[dict[str, Any]] = []
+        self._phases: dict[str, tuple[list[float], list[Tally]]] = {}
+        self._phase: str | None = None
+        self._phase_began, self._sampled_at, self._counted_to = 0.0, 0.0, 0.0
+
+    def watch(self, devices: Sequence[UsableDevice]) -> None:
+        self.devices = devices
+        self._totals, self._series = [Tally() for _ in devices], [Series() for _ in devices]
+        self._throttles = [0] * len(devices)
+
+    def add(self, now: float, readings: Sequence[Reading], own: Sequence[Values]) -> None:
+        for position, (device, reading) in enumerate(zip(self.devices, readings)):
+            self._throttles[position] |= reading.get("throttle") or 0
+            if "error" in reading:
+                self._gap(device.id, self._sampled_at, now, reading["error"])
+        self._latest = [_figures(reading, mine) for reading, mine in zip(readings, own)]
+        self._advance(now, fresh=True)
+        self._sampled_at = now
+
+    def mark(self, now: float, phase: str | None) -> None:
+        """Closes the current phase. Its last sample stands for its end, as a new one would see what came after."""
+        self._advance(now, fresh=False)
+        if self._phase is not None:
+            self._phases[self._phase][0][0] += now - self._phase_began
+        if phase is not None and phase not in self._phases and len(self._phases) >= _MOST_PHASES:
+            phase = "(other phases)"
+        if phase is not None:
+            self._phases.setdefault(phase, ([0.0], []))
+        self._phase, self._phase_began = phase, now
+
+    def _advance(self, now: float, fresh: bool) -> None:
+        seconds, self._counted_to = now - self._counted_to, now
+        if now - self._sampled_at > self._longest_step:
+            self._gap(None, self._sampled_at, now, "no sample came in time")
+            if not fresh:
+                return
+            seconds = min(seconds, self._longest_step)
+        in_phase = self._phase is not None and (fresh or self._sampled_at > self._phase_began)
+        tallies = self._phases[self._phase or ""][1] if in_phase else []
+        tallies += [Tally() for _ in self._latest[len(tallies) :]] if in_phase else []
+        for position, values in enumerate(self._latest):
+            self._totals[position].add(values, seconds)
+            self._series[position].add(values, seconds, now)
+            if in_phase:
+                tallies[position].add(values, seconds)
+
+    def _gap(self, device: str | None, start: float, end: float, reason: str) -> None:
+        last = next((gap for gap in reversed(self._gaps) if gap["device"] == device), None)
+        if last and (last["end_seconds"] >= round(start, 2) or len(self._gaps) >= _MOST_GAPS):
+            last["end_seconds"] = round(end, 2)
+        else:
+            gap = {"start_seconds": round(start, 2), "end_seconds": round(end, 2), "device": device, "reason": reason}
+            self._gaps.append(gap)
+
+    def current(self, own: bool) -> list[dict[str, Any]]:
+        """The last sample, beside the means so far."""
+        side = _OWN * own
+        return [
+            {
+                **_identity(device),
+                "utilization": values.get(f"{side}utilization"),
+                "memory_utilization": values.get(f"{side}memory_utilization"),
+                "memory_used_mib": values.get(f"{side}used"),
+                "power_w": values.get("power"),
+                "temperature_c": values.get("temperature"),
+                **_means(total, side),
+            }
+            for device, values, total in zip(self.devices, self._latest, self._totals)
+        ]
+
+    def to_record(self, now: float, own: bool) -> dict[str, Any]:
+        side = _OWN * own
+        phases = [
+            {
+                "name": name,
+                "duration_seconds": round(seconds[0] + (now - self._phase_began) * (name == self._phase), 3),
+                "devices": [
+                    {"uuid": device.uuid, **_means(tally, side)}
+                    for device, tally in zip(self.devices, tallies or [Tally()] * len(self.devices))
+                ],
+            }
+            for name, (seconds, tallies) in self._phases.items()
+        ]
+        devices = [self._device(position, side) for position in range(len(self.devices))]
+        return {"devices": devices, "phases": phases, "gaps": [dict(gap) for gap in self._gaps]}
+
+    def _device(self, position: int, side: str) -> dict[str, Any]:
+        total, series = self._totals[position], self._series[position]
+        return {
+            **_identity(self.devices[position]),
+            "attribution": "process" if side else "device",
+            **_means(total, side),
+            "utilization_peak": total.peak(f"{side}utilization"),
+            "idle_fraction": total.mean(f"{side}idle", 3),
+            "power_mean_w": total.mean("power"),
+            "power_peak_w": total.peak("power"),
+            "energy_joules": total.integral("power"),
+            "temperature_peak_c": total.peak("temperature"),
+            "throttled_fraction": total.mean("throttled", 3),
+            "throttle_reasons": [name for name, bit in THROTTLE_BITS.items() if self._throttles[position] & bit],
+            "series": {
+                "seconds": [round(end, 2) for end in series.ends],
+                "utilization": [point.mean(f"{side}utilization") for point in series.points],
+                "memory_used_peak_mib": [point.peak(f"{side}used") for point in series.points],
+                "power_w": [point.mean("power") for point in series.points],
+            },
+        }
+
+
+def _identity(device: UsableDevice) -> dict[str, Any]:
+    return {"uuid": device.uuid, "id": device.id, "name": device.name, "memory_total_mib": device.memory_total_mib}
+
+
+def _means(tally: Tally, side: str) -> dict[str, float | None]:
+    return {
+        "utilization_mean": tally.mean(f"{side}utilization"),
+        "memory_utilization_mean": tally.mean(f"{side}memory_utilization"),
+        "memory_used_mean_mib": tally.mean(f"{side}used"),
+        "memory_used_peak_mib": tally.peak(f"{side}used"),
+    }
+
+
+def _percentage(value: float | None) -> float | None:
+    return value if value is not None and 0 <= value <= 100 else None
+
+
+def _figures(reading: Reading, own: Values) -> Values:
+    if "error" in reading:
+        return {}
+    throttle = reading.get("throttle")
+    figures: dict[str, float | None] = {
+        "utilization": _percentage(reading.get("utilization")),
+        "memory_utilization": _percentage(reading.get("memory_utilization")),
+        "used": used_mib(reading),
+        "power": reading.get("power_w"),
+        "temperature": reading.get("temperature_c"),
+        "throttled": None if throttle is None else bool(throttle & sum(THROTTLE_BITS.values())),
+        **{_OWN + name: value for name, value in own.items()},
+    }
+    for side in ("", _OWN):
+        if (utilization := figures.get(f"{side}utilization")) is not None:
+            figures[f"{side}idle"] = utilization < IDLE_BELOW
+    return figures

@@ -1,0 +1,1 @@
+"""From usage records to rows, advice, a table and a page."""

@@ -1,0 +1,83 @@
+"""report(): rows and advice from records."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from accelprobe.errors import InputError
+from accelprobe.files import FilePath
+from accelprobe.text import printable
+from accelprobe.usage.report import loading, nextflow
+from accelprobe.usage.report.advice import Advice, advise
+from accelprobe.usage.report.rows import Row, Steps, rows_of, tell_models_apart
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Report:
+    """One row for each device of each task, and advice for each task name. `skipped` says why a file was left out."""
+
+    rows: tuple[Row, ...] = field(repr=False)
+    advice: tuple[Advice, ...]
+    skipped: tuple[str, ...]
+    _steps: Sequence[Steps] = field(repr=False, compare=False)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        measured = [(row.hours, idle) for row in self.rows if (idle := row.idle_hours) is not None]
+        hours = sum(hours for hours, _ in measured)
+        return {
+            "tasks": len({row.record for row in self.rows}),
+            "gpu_hours": round(sum(row.hours for row in self.rows), 6),
+            "idle_share": round(sum(idle for _, idle in measured) / hours, 4) if hours else None,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "summary": self.summary,
+            "advice": [advice._asdict() for advice in self.advice],
+            "rows": [row._asdict() for row in self.rows],
+            "skipped": list(self.skipped),
+        }
+
+    def to_tsv(self) -> str:
+        output = io.StringIO()
+        writer = csv.writer(output, delimiter="\t", lineterminator="\n")
+        writer.writerow(Row._fields)
+        writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in self.rows)
+        return output.getvalue()
+
+    def to_html(self) -> str:
+        from accelprobe.usage.report.page import render
+
+        return render(self)
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads it."""
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def report(*paths: FilePath) -> Report:
+    """From records, folders of them, and Nextflow trace files. A trace beside a folder is found by itself."""
+    names = [os.fspath(path) for path in paths]
+    for name in names:
+        if not os.path.exists(name):
+            raise InputError(f"there is no file or folder {name}")
+    skipped: list[str] = []
+    traces = [name for name in names if nextflow.is_trace(name)]
+    trace = nextflow.read_traces(traces, skipped) if traces else nextflow.read_traces(nextflow.traces_beside(names), [])
+    records = loading.load([name for name in names if name not in traces], skipped)
+    pairs = [pair for record, path in records for pair in rows_of(nextflow.join(record, path, trace), path)]
+    if not pairs:
+        raise InputError(skipped[0] if skipped else "found no usage record; `accelprobe record` writes them")
+    rows = tell_models_apart([row for row, _ in pairs])
+    return Report(tuple(rows), tuple(advise(rows)), tuple(skipped), [steps for _, steps in pairs])
