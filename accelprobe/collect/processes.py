@@ -76,7 +76,7 @@ def namespace() -> str | None:
 def is_meant_here(driver_pid: int) -> bool:
     """In a container an older driver gives the host's ids, which match nothing there, or the wrong process."""
     if namespace() is None:
-        return driver_pid > 0
+        return exists(driver_pid)
     mapped = _proc(driver_pid, "maps") or b""
     return b"libcuda" in mapped or b"/dev/kfd" in mapped
 

@@ -59,7 +59,7 @@ class Attribution:
 
     def _judge(self, pid: int) -> bool:
         if not processes.is_meant_here(pid):
-            self._doubt = "the driver gives the host's process ids, which mean nothing in this container"
+            self._doubt = "the driver's process ids match no process here, as in a container"
             return False
         if self._pid in processes.lineage(pid):
             return True

@@ -23,6 +23,10 @@ def _linux_driver_in_wsl(case: Case) -> str | None:
     return next((path for path in paths if path and not path.startswith("/usr/lib/wsl/")), None)
 
 
+def _in_brackets(version: str | None) -> str:
+    return f" ({version})" if version else ""
+
+
 @finding(
     "driver-mismatch",
     DRIVER,
@@ -57,13 +61,14 @@ def driver_mismatch(case: Case) -> Iterator[Seen]:
         return
     path = (case.fault if by_nvml else case.libcuda).get("path")
     version = version_in_name(path) or case.fault.get("library_version")
-    if version and version == case.driver_version:  # then the evidence speaks against it
-        return
+    if version and version == case.driver_version:  # the names agree, so only NVML's own word is evidence enough
+        if not by_nvml:
+            return
+        version = None
     matching = [one for one in case.copies_of() if version_in_name(one["target"]) == case.driver_version]
     folder = next((one["path"].rpartition("/")[0] for one in matching if one["path"].endswith(".so.1")), None)
     yield Seen(
-        f"the driver's libraries ({version or 'version unknown'}) do not match "
-        f"its kernel module ({case.driver_version or 'version unknown'})",
+        f"the driver's libraries{_in_brackets(version)} do not match its kernel module{_in_brackets(case.driver_version)}",
         [case.fault.get("message") if by_nvml else cuda_answer(case.cuda), path and f"the library is {path}"],
         ["# A library of the right version is here too. Put it first:", fixes.library_folder_first(folder)]
         if folder and version

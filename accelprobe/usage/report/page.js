@@ -43,7 +43,7 @@ function layout(lines, labels, extra) {
   return {
     height: 60 + 26 * Math.max(lines, 2), margin: { l: 10, r: 14, t: 6, b: 30 }, showlegend: false,
     font: { family: "system-ui, sans-serif", size: 12 },
-    yaxis: { ...ticks, range: [lines - 0.5, -0.5], automargin: true, fixedrange: true, zeroline: false, showgrid: false },
+    yaxis: { ...ticks, range: [lines - 0.5, -0.5], automargin: true, fixedrange: true, ticks: "", zeroline: false, showgrid: false },
     ...extra,
   };
 }
@@ -74,7 +74,7 @@ function showTimeline(chosen) {
     z: cards.map((card) => card.load), text: cards.map((card) => card.task.map((task) => escaped(task ?? ""))),
     hovertemplate: "%{text}: %{z}%<extra></extra>", colorbar: { thickness: 10, outlinewidth: 0 },
   };
-  const extra = { xaxis: { type: "date", showgrid: false, automargin: true } };
+  const extra = { xaxis: { type: "date", showgrid: false, tickangle: 0, nticks: innerWidth < 500 ? 3 : 8, automargin: true } };
   Plotly.react("timeline", cards.length ? [trace] : [], layout(cards.length, cards.map((card) => card.label), extra), PLOT_CONFIG);
 }
 

@@ -1,0 +1,67 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+import accelprobe
+from accelprobe.allocation import planning
+from accelprobe.allocation.entries import HOLD, WAIT, Entry
+from accelprobe.allocation.rooms import room_on
+from tests.support.snapshots import healthy
+
+DEVICES = accelprobe.detect(healthy(CUDA_VISIBLE_DEVICES="0,1,2")).usable
+TOTAL = 1000
+REQUESTS = st.tuples(st.integers(1, 3), st.none() | st.integers(1, TOTAL))
+
+
+def waiter(ticket, gpus, memory, since=0):
+    facts = {"schema": 1, "gpus": gpus, "memory_mib": memory, "since": since, "candidates": [d._key for d in DEVICES]}
+    return Entry(f"{ticket:05d}", WAIT, facts)
+
+
+def held(entry, rooms):
+    shares = [{"key": room.device._key, "pool": room.device._pool, "baseline_mib": 0} for room in rooms]
+    return Entry(entry.ticket, HOLD, {**entry.facts, "shares": shares})
+
+
+def on(device, holds):
+    return [hold for hold in holds if any(share["key"] == device._key for share in hold.facts["shares"])]
+
+
+def rooms_of(holds, allocated_share=0.0, traceable=True):
+    rooms = []
+    for device in DEVICES:
+        sizes = {int(hold.ticket) + 1: int((hold.memory_mib or TOTAL) * allocated_share) for hold in on(device, holds)}
+        owners = {int(hold.ticket) + 1: hold.ticket for hold in holds} if traceable else {}
+        reading = {"total_mib": TOTAL, "free_mib": TOTAL - sum(sizes.values()), "processes": sizes}
+        rooms.append(room_on(device, reading, holds, owners))
+    return rooms
+
+
+@given(st.lists(st.tuples(REQUESTS, st.floats(0, 1), st.booleans(), st.booleans()), max_size=25))
+def test_no_card_is_ever_promised_twice(steps):
+    holds = []
+    for ticket, (request, allocated_share, traceable, one_ends) in enumerate(steps):
+        me = waiter(ticket, *request)
+        chosen = planning.plan(rooms_of(holds, allocated_share, traceable), [], me, "free", 0)
+        assert len(chosen) in (0, request[0])
+        holds = holds[one_ends:] + ([held(me, chosen)] if chosen else [])
+        assert all(sum(hold.memory_mib or TOTAL for hold in on(device, holds)) <= TOTAL for device in DEVICES)
+
+
+@given(REQUESTS, st.integers(1, 300))
+def test_a_stream_of_small_jobs_never_starves_a_large_one(large_request, small):
+    large, holds = waiter(100, *large_request), []
+    for ticket in range(9):
+        holds.append(held(one := waiter(ticket, 1, small), planning.plan(rooms_of(holds), [], one, "free", 0)))
+    for now in range(101, 160):
+        holds = holds[1:]
+        if planning.plan(rooms_of(holds), [], large, "free", now):
+            return
+        newcomer = waiter(now, 1, small, since=now)
+        if chosen := planning.plan(rooms_of(holds), [large], newcomer, "free", now):
+            holds.append(held(newcomer, chosen))
+    raise AssertionError("it starved")
+
+
+def test_under_wddm_desktop_programs_do_not_make_a_card_busy():
+    reading = {"total_mib": TOTAL, "free_mib": TOTAL - 50, "processes": {4: None, 8: None}}
+    assert room_on(DEVICES[0], reading, [], {4: None, 8: None}).takes(None)

@@ -1,0 +1,247 @@
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.machine import FIXTURES, eventually
+
+HOLD = ("--", "sh", "-c", "echo $$; exec sleep 600")
+
+
+def work(mib, seconds=1, delay=0, label=""):
+    return ("--", "gpu-work", "--mib", mib, "--seconds", seconds, "--delay", delay, label)
+
+
+def holding(machine, *options, **more):
+    """A wrapper whose job has started, and that job's id."""
+    wrapper = machine.spawn("run", *options, *HOLD, **more)
+    return wrapper, int(wrapper.stdout.readline())
+
+
+def can_have(machine, *options):
+    return machine.cli("run", "--timeout", "0", *options, "--", "true").returncode == 0
+
+
+def overlap(first, second):
+    return first["start"] < second["end"] and second["start"] < first["end"]
+
+
+@pytest.mark.parametrize("gib, together", [(15, False), (10, True)])
+def test_jobs_that_allocate_late_meet_only_if_both_fit(one, gib, together):
+    jobs = [one.spawn("run", "--memory", f"{gib}G", *work(gib * 1024, delay=2)) for _ in range(2)]
+    assert [job.wait() for job in jobs] == [0, 0]
+    assert overlap(*one.finished_jobs()) == together and one.holds() == []
+
+
+def test_allocated_memory_counts_once_unless_it_cannot_be_attributed(one):
+    one.spawn("run", "--memory", "10G", *work(10240, 600))
+    eventually(lambda: list((one.state / "jobs").iterdir()))
+    assert can_have(one, "--memory", "13G") and one.json("status")["notes"] == []
+    one.set("system/pid_offset", 30_000_000)
+    assert not can_have(one, "--memory", "13G") and "counts twice" in one.cli("status").stdout
+
+
+@pytest.mark.parametrize("used_mib, busy", [(2000, False), (2600, True)])
+def test_a_card_with_over_a_tenth_in_use_is_busy(one, used_mib, busy):
+    one.set("gpu0/used", used_mib << 20)
+    assert can_have(one) != busy and can_have(one, "--memory", "1G")
+
+
+def test_a_strangers_process_makes_a_card_busy(one):
+    one.start("gpu-work", "--mib", "10", "--seconds", "600")
+    eventually(lambda: list((one.state / "jobs").iterdir()))
+    assert not can_have(one) and one.json("status")["devices"][0]["state"] == "busy"
+
+
+def test_exclusive_mode_takes_one_job(one):
+    one.set("gpu0/compute_mode", 3)
+    holding(one, "--memory", "1G")
+    assert not can_have(one, "--memory", "1G")
+
+
+def test_unified_memory_is_budgeted_from_the_systems(machine):
+    holding(machine.nvidia("gb10"), "--memory", "60G")
+    assert can_have(machine, "--memory", "40G") and not can_have(machine, "--memory", "41G")
+
+
+def test_what_can_never_fit_fails_at_once(machine):
+    assert "no-accelerator" in machine.cli("run", "--", "true").stderr
+    machine.nvidia("a100-40", "a100-40", mig={1: ["3g.20gb", "1g.5gb"]})
+    large, several = (
+        machine.cli("run", "--memory", "80G", "--", "true"),
+        machine.cli("run", "--gpus", "2", "--", "true"),
+    )
+    assert (large.returncode, several.returncode) == (125, 125)
+    assert "40448 MiB" in large.stderr and "MIG" in several.stderr
+
+
+def test_mig_instances_are_devices(machine):
+    machine.nvidia("a100-40", "a100-40", mig={1: ["3g.20gb", "2g.10gb", "1g.5gb"]})
+    for _ in range(4):
+        holding(machine)
+    held = {job["devices"][0] for job in machine.json("status")["holders"]}
+    assert held == {machine.uuids[0], *machine.instances} and not can_have(machine)
+
+
+def test_several_cards_are_taken_at_once_or_not_at_all(four):
+    holding(four, "--gpus", "3")
+    done = four.cli("run", "--gpus", "2", "--timeout", "0.3", "--", "true")
+    assert done.returncode == 124 and "waiting for 2 whole GPUs" in done.stderr and len(four.holds()) == 1
+
+
+def test_waiters_are_served_in_order(one):
+    _, job = holding(one)
+    waiters = []
+    for number in range(5):
+        waiters.append(one.spawn("run", *work(1, 0.05, label=number)))
+        waiters[-1].stderr.readline()
+    os.kill(job, signal.SIGKILL)
+    assert [waiter.wait() for waiter in waiters] == [0] * 5
+    assert [row["label"] for row in one.finished_jobs()] == list("01234")
+
+
+def test_small_jobs_go_ahead_only_so_far(one):
+    holding(one, "--memory", "10G")
+    one.spawn("run", "--memory", "20G", "--", "true").stderr.readline()
+    eventually(lambda: not can_have(one, "--memory", "1G"))
+
+
+def test_a_suspended_waiter_loses_its_turn(one):
+    _, job = holding(one)
+    suspended = one.spawn("run", "--", "true")
+    suspended.stderr.readline()
+    suspended.send_signal(signal.SIGSTOP)
+    os.kill(job, signal.SIGKILL)
+    assert one.cli("run", "--timeout", "20", "--", "true").returncode == 0
+    suspended.send_signal(signal.SIGCONT)
+    assert suspended.wait() == 0
+
+
+@pytest.mark.parametrize("keeper_too", [False, True])
+def test_it_outlives_a_killed_wrapper_and_ends_with_the_job(one, keeper_too):
+    wrapper, job = holding(one)
+    (keeper,) = eventually(lambda: set(one.processes()) - {wrapper.pid, job})
+    for pid in (wrapper.pid, *[keeper] * keeper_too):
+        os.kill(pid, signal.SIGKILL)
+    assert not can_have(one)
+    os.kill(job, signal.SIGKILL)
+    assert one.cli("run", "--timeout", "5", "--", "true").returncode == 0
+    assert one.holds() == []
+
+
+def test_run_passes_on_stdin_signals_the_share_and_the_exit_code(one):
+    script = "cat; echo $CUDA_VISIBLE_DEVICES $ACCELPROBE_MEMORY_MIB $ACCELPROBE_MEMORY_FRACTION; exit 7"
+    done = one.cli("run", "--memory", "6 GB", "sh", "-c", script, input="in\n")
+    assert (done.returncode, done.stdout) == (7, f"in\n{one.uuids[0]} 6144 0.2501\n")
+    assert one.cli("run", "--", "no-such-program").returncode == 127
+    wrapper, _ = holding(one)
+    wrapper.terminate()
+    assert wrapper.wait() == 128 + signal.SIGTERM
+
+
+def test_a_shell_holds_its_reservation_and_stops_without_one(one):
+    script = 'eval "$(accelprobe reserve --memory {} --pid $$)"; echo "on $CUDA_VISIBLE_DEVICES"; read line'
+    shell = one.start("bash", "-c", script.format("15G"), stdin=subprocess.PIPE)
+    assert shell.stdout.readline() == f"on {one.uuids[0]}\n"
+    for memory, status in (("15G --timeout 0", 124), ("99G", 125), ("lots", 2), ("1G --no-such-flag", 2)):
+        refused = one.execute("bash", "-c", script.format(memory))
+        assert (refused.returncode, refused.stdout) == (status, "")
+    shell.kill()
+    eventually(lambda: not one.holds())
+
+
+def test_a_reservation_inside_another_is_carved_from_it(one):
+    inner = "accelprobe run --memory 8G -- true && accelprobe run --memory 11G -- true"
+    assert one.cli("run", "--memory", "10G", "--", "sh", "-c", inner).returncode == 125
+
+
+def test_reserve_in_python(four):
+    ids, masks, refused = four.python("""
+with accelprobe.reserve(3) as first, accelprobe.reserve(memory="4G") as second:
+    try:
+        accelprobe.reserve(timeout=0)
+    except accelprobe.ReservationTimeout as error:
+        refused = error.diagnosis.usable
+accelprobe.reserve(4, timeout=0).release()
+print(json.dumps([[d.id for d in first.devices + second.devices], second.env["CUDA_VISIBLE_DEVICES"], refused]))
+""")
+    assert (ids, masks, refused) == (four.uuids, four.uuids[3], 4)
+
+
+def test_damaged_files_and_planted_links_do_no_harm(one, tmp_path):
+    import fcntl
+
+    folder, ticket = Path(one.env["ACCELPROBE_STATE_DIR"]), "0" * 20
+    folder.mkdir()
+    (tmp_path / "victim").write_text("mine")
+    (folder / f"{ticket}-00000001.hold").symlink_to(tmp_path / "victim")
+    os.mkfifo(folder / f"{ticket}-00000002.hold")
+    (folder / f"{ticket}-00000003.wait").mkdir()
+    with (folder / f"{ticket}-00000004.hold").open("w") as damaged:
+        fcntl.flock(damaged, fcntl.LOCK_EX)
+        print('{"schema": 1, "gpus": "x"}', file=damaged, flush=True)
+        assert can_have(one) and "damaged" in one.cli("status").stdout
+    assert (tmp_path / "victim").read_text() == "mine"
+
+
+def test_a_hold_written_by_the_first_release_is_honoured(one):
+    import fcntl
+
+    folder = Path(one.env["ACCELPROBE_STATE_DIR"])
+    folder.mkdir()
+    with (folder / f"{'0' * 20}-00000000.hold").open("w") as hold:
+        fcntl.flock(hold, fcntl.LOCK_EX)
+        print((FIXTURES / "formats" / "ledger-1.hold").read_text(), end="", file=hold, flush=True)
+        assert not can_have(one, "--memory", "15G") and can_have(one, "--memory", "8G")
+
+
+def test_a_containers_private_folder_is_warned_of(one):
+    one.write("/.dockerenv")
+    if os.stat(one.cwd).st_dev != os.stat("/").st_dev:
+        pytest.skip("the temporary folder is a mount of its own, as a shared one would be")
+    assert "private to this container" in one.cli("run", "--", "true").stderr
+
+
+@pytest.mark.parametrize(
+    "options, chosen",
+    [
+        ("", [1]),
+        ("--gpus 2", [1, 2]),
+        ("--prefer first", [0]),
+        ("--prefer last", [2]),
+        ("--cards 0,2", [2]),
+        ("--model 2080 --memory 10G", [2]),
+        ("--compute-capability 8.0", [1]),
+        ("--gpus 2 --memory 20G", []),
+    ],
+)
+def test_pick(machine, options, chosen):
+    machine.nvidia("2080", "4090", "2080", "4090").set("gpu0/used", 5000 << 20)
+    machine.set("gpu3/compute_mode", 2)
+    done = machine.cli("pick", *options.split())
+    assert (done.stdout.strip(), done.returncode) == (",".join(machine.uuids[n] for n in chosen), int(not chosen))
+
+
+def test_pick_waits(one):
+    one.set("gpu0/used", 20000 << 20)
+    waiting = one.spawn("pick", "--memory", "10G", "--wait")
+    assert "waiting" in waiting.stderr.readline()
+    one.set("gpu0/used", 0)
+    assert waiting.stdout.read().strip() == one.uuids[0]
+
+
+def test_free_memory_is_in_cudas_order(machine):
+    assert machine.nvidia("2080", "4090").python("print(accelprobe.free_memory())") == [24257, 11124]
+
+
+def test_amd_cards_get_amds_variables_and_never_share_a_job_with_nvidias(one):
+    cards = [one.amd("0000:43:00.0"), one.amd("0000:83:00.0")]
+    echo = ("--", "sh", "-c", 'echo "$ROCR_VISIBLE_DEVICES|$HIP_VISIBLE_DEVICES|$CUDA_VISIBLE_DEVICES"')
+    assert one.cli("run", "--gpus", "2", "--record", "r.json", *echo).stdout == f"{','.join(cards)}|0,1|\n"
+    assert one.cli("run", "--vendor", "nvidia", *echo).stdout == f"||{one.uuids[0]}\n"
+    assert one.cli("run", "--gpus", "3", *echo).returncode == 125
+    assert one.cli("pick", "--memory", "30G").stdout.strip() == cards[0]
+    assert json.loads((one.cwd / "r.json").read_text())["devices"][0]["memory_used_peak_mib"] == 11

@@ -1,0 +1,47 @@
+import os
+import sys
+
+import pytest
+
+from accelprobe.collect import child, process_portable
+from accelprobe.collect.machine import Machine
+
+
+@pytest.fixture(params=["native", "portable"])
+def start(request, monkeypatch):
+    if request.param == "portable":
+        monkeypatch.setattr(child, "Process", process_portable.Process)
+    return lambda code: child.Child(Machine(), [sys.executable, "-c", code])
+
+
+def test_both_streams_and_the_status_come_back(start):
+    with start("import sys; print(input()); sys.stderr.write('e'); sys.exit(3)") as process:
+        process.send(b"o\n")
+        assert process.wait(30)
+    assert (process.out.strip(), process.err, process.exit_code) == (b"o", b"e", 3)
+
+
+def test_a_hang_is_killed(start):
+    with start("import time; time.sleep(600)") as process:
+        assert not process.wait(0.2)
+    assert process.failure()["outcome"] == "hang"
+    assert not child.driver_is_stuck()
+
+
+def test_endless_output_is_cut_off(start, monkeypatch):
+    monkeypatch.setattr(child, "OUTPUT_LIMIT", 1 << 20)
+    with start("while True: print('x' * 9999)") as process:
+        assert not process.wait(30)
+    assert "more than" in process.failure()["message"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_no_second_child_follows_one_that_cannot_be_killed(monkeypatch):
+    stuck = child.Child(Machine(), [sys.executable, "-c", "import time; time.sleep(600)"])
+    monkeypatch.setattr(stuck._process, "kill", lambda: None)  # as in state D
+    stuck.close()
+    with pytest.raises(child.DriverStuck):
+        child.Child(Machine(), [sys.executable, "-c", "pass"])
+    os.kill(stuck._process._pid, 9)
+    os.waitpid(stuck._process._pid, 0)
+    assert not child.driver_is_stuck()

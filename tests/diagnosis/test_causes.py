@@ -1,0 +1,201 @@
+"""This machine, this situation, this verdict; and where the fix can be pasted, that it works."""
+
+import json
+import shlex
+
+import pytest
+
+import accelprobe
+from accelprobe.collect import saved
+from tests.support.snapshots import healthy, in_container, refuse
+
+
+def paste(machine, finding):
+    """The diagnosis in a shell that has run the finding's own lines."""
+    script = "\n".join([*finding["fix"], "accelprobe doctor --json"])
+    return json.loads(machine.execute("bash", "-c", script).stdout)
+
+
+def stub_first(machine):
+    machine.library("/opt/cuda/stubs/libcuda.so", "stub")
+    machine.env["LD_LIBRARY_PATH"] = f"{machine.root}/opt/cuda/stubs:{machine.env['LD_LIBRARY_PATH']}"
+
+
+def mask(value, **more):
+    return lambda machine: machine.env.update(CUDA_VISIBLE_DEVICES=value.format(*machine.uuids), **more)
+
+
+@pytest.mark.parametrize(
+    "stage, code, usable_after",
+    [
+        (mask(""), "mask-hides-all", 2),
+        (mask("0,7", CUDA_DEVICE_ORDER="PCI_BUS_ID"), "mask-invalid", 1),
+        (mask("{0}, {1}"), "mask-invalid", 2),
+        (mask("0"), "order-differs", 1),
+        (mask("0", SLURM_JOB_ID="1", SLURM_JOB_GPUS="1", CUDA_DEVICE_ORDER="PCI_BUS_ID"), "job-mask-missing", 1),
+        (lambda machine: machine.env.update(SLURM_JOB_ID="1", SLURM_JOB_GPUS="1"), "job-mask-missing", 1),
+        (stub_first, "library-stub", 2),
+    ],
+)
+def test_pasting_the_fix_makes_the_finding_go_away(machine, stage, code, usable_after):
+    stage(machine.nvidia("2080", "4090"))
+    finding = machine.json("doctor")["findings"][0]
+    after = paste(machine, finding)
+    assert finding["code"] == code
+    assert (after["usable"], [one for one in after["findings"] if one["severity"] != "note"]) == (usable_after, [])
+
+
+@pytest.mark.parametrize(
+    "marker, env, fix",
+    [
+        ("/.singularity.d/libs/.keep", {"SINGULARITY_CONTAINER": "/my images/c.sif"}, "singularity exec --nv '/my images/c.sif'"),
+        ("/.singularity.d/libs/.keep", {"APPTAINER_CONTAINER": "/t.sif", "APPTAINER_COMMAND": "run"}, "apptainer run --nv /t.sif"),
+        ("/.dockerenv", {}, "docker run --gpus all"),
+        ("/run/.containerenv", {}, "podman run --device nvidia.com/gpu=all"),
+        ("/run/secrets/kubernetes.io/token", {}, "kubectl set resources"),
+    ],
+)  # fmt: skip
+def test_each_runtime_has_its_own_fix_and_no_flag_is_blamed_without_a_card(machine, marker, env, fix):
+    machine.write(marker)
+    assert machine.json("doctor", env=env)["cause"] == "no-accelerator"
+    diagnosis = machine.nvidia("a100-80", parts=()).json("doctor", env=env)
+    assert [finding["code"] for finding in diagnosis["findings"]] == ["container-no-gpu"]
+    assert diagnosis["findings"][0]["fix"][0].startswith(fix)
+
+
+@pytest.mark.parametrize(
+    "driver, cause, words",
+    [(None, "driver-not-loaded", "modprobe nvidia"), ("nouveau", "nouveau-bound", "update-initramfs"), ("vfio-pci", "vfio-bound", "0000:1a:00.0")],
+)  # fmt: skip
+def test_the_wrong_kernel_driver(one, driver, cause, words):
+    one.bind("0000:1a:00.0", driver)
+    one.remove("/proc/driver", "/dev/*", "/sys/module/*")
+    one.set("system/nvml_init", "!9")
+    done = one.cli("doctor")
+    assert (done.returncode, done.stdout.splitlines()[0].split()[-1]) == (1, f"[{cause}]")
+    assert words in done.stdout and "administrator" in done.stdout
+
+
+def test_a_mismatch_names_both_versions_and_in_a_container_blames_the_image(one):
+    one.write("/proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.14  Thu")
+    one.set("system/nvml_init", "!18")
+    cause = one.json("doctor")["findings"][0]
+    assert "570.133.07" in cause["summary"] and "550.54.14" in cause["summary"] and "sudo reboot" in cause["fix"]
+    one.write("/.dockerenv")
+    assert one.json("doctor")["cause"] == "driver-in-image"
+
+
+def test_libraries_missing_off_the_path_and_empty(machine):
+    machine.nvidia("4090", parts=())
+    assert "libnvidia-compute-570" in machine.cli("doctor").stdout
+    machine.library("/usr/local/nvidia/lib64/libcuda.so.570.133.07", "cuda")
+    assert machine.json("doctor")["cause"] == "library-not-on-path"
+    machine.remove("/usr/local/nvidia")
+    machine.write("/usr/lib64/libcuda.so.1")
+    assert machine.json("doctor")["cause"] == "library-empty"
+
+
+def test_a_container_with_nvml_alone_lacks_the_compute_capability(machine):
+    machine.nvidia("4090", parts=("nvml", "smi")).write("/.dockerenv")
+    assert machine.json("doctor")["cause"] == "container-capabilities"
+
+
+def test_a_strangers_pynvml_is_passed_over_and_named(four):
+    four.write("/site/pynvml.py", "print 'Python 2'")
+    diagnosis = four.json("doctor")
+    assert (diagnosis["usable"], diagnosis["inventory"]["source"]) == (4, "nvml")
+    assert [finding["code"] for finding in diagnosis["findings"]] == ["binding-broken"]
+
+
+@pytest.mark.parametrize(
+    "key, value, code, usable",
+    [
+        ("system/cuda_init", "!802", "fabric-not-ready", 0),
+        ("system/cuda_init", "!999", "uvm-stale", 0),
+        ("system/cuda_init", "!3", "uvm-hmm", 0),
+        ("system/cuda_init", "!805", "mps-unreachable", 0),
+        ("system/cuda_init", "!102", "vgpu-unlicensed", 0),
+        ("system/cuda_init", "!719", "unexplained", 0),
+        ("system/cuda_init", "!crash", "driver-crashed", 0),
+        ("system/gpus", "", "gpu-init-failed", 0),
+        ("gpu0/compute_mode", 2, "compute-prohibited", 0),
+        ("gpu0/compute_mode", 3, "compute-exclusive", 1),
+        ("gpu0/retire_pending", 1, "memory-errors", 1),
+    ],
+)
+def test_what_the_driver_answers(one, key, value, code, usable):
+    one.set(key, value)
+    diagnosis = one.json("doctor")
+    first = diagnosis["findings"][0]
+    assert (first["code"], diagnosis["usable"]) == (code, usable) and first["evidence"] and first["fix"]
+
+
+def test_uvm_compat_and_a_second_fault_behind_a_mask(one):
+    one.remove("/dev/nvidia-uvm")
+    assert one.json("doctor")["findings"] == []  # it is loaded on first use
+    one.set("system/cuda_init", "!999")
+    findings = one.json("doctor", env={"CUDA_VISIBLE_DEVICES": ""})["findings"]
+    assert [finding["code"] for finding in findings] == ["uvm-unavailable", "mask-hides-all"]
+    one.set("system/cuda_init", "!804")
+    one.library("/cuda/compat/libcuda.so.580.65.06", "cuda")
+    env = {"LD_LIBRARY_PATH": f"{one.root}/cuda/compat:{one.env['LD_LIBRARY_PATH']}"}
+    assert one.json("doctor", env=env)["cause"] == "cuda-compat-mismatch"
+
+
+def test_mig_without_instances_is_a_cause_only_when_nothing_is_left(machine):
+    assert machine.nvidia("a100-80", mig={0: []}).json("doctor")["cause"] == "mig-no-instances"
+    cactus = accelprobe.diagnose(saved.example("cactus-node"))
+    assert (cactus.present, cactus.usable, cactus.cause) == (4, 2, None)
+
+
+def test_a_login_node(machine):
+    machine.write("/etc/slurm/slurm.conf", "GresTypes=gpu")
+    done = machine.cli("doctor")
+    assert done.returncode == 0 and "[not-in-job]" in done.stdout and "srun --gres=gpu:1" in done.stdout
+
+
+def confidential():
+    snapshot = healthy()
+    snapshot["nvml"]["confidential_ready"] = False
+    return {**snapshot, "cuda": {"outcome": "error", "code": 802}}
+
+
+@pytest.mark.parametrize(
+    "snapshot, codes, words",
+    [
+        (refuse(healthy(), "EACCES", mode=0o660, gid=1001, group="vglusers"), ["device-permission"], "-aG vglusers"),
+        (in_container(refuse(healthy(), "EACCES", mode=0o660, gid=44)), ["device-permission"], "--group-add 44"),
+        (in_container(refuse(healthy(), "EACCES", mode_allows=True)), ["selinux-denied"], "setsebool"),
+        (refuse(healthy(), "EPERM"), ["device-blocked"], "srun"),
+        (in_container(refuse(healthy(), "EPERM")), ["container-lost-access", "container-no-cgroups"], "docker restart"),
+        (confidential(), ["confidential-not-ready"], "conf-compute -srs 1"),
+    ],
+)
+def test_refused_access(snapshot, codes, words):
+    diagnosis = accelprobe.diagnose(snapshot)
+    assert [finding.code for finding in diagnosis.findings] == codes
+    assert words in " ".join(diagnosis.findings[0].fix) and diagnosis.usable == 0
+
+
+def test_a_lost_card_outside_the_mask_is_no_cause():
+    snapshot = healthy(CUDA_VISIBLE_DEVICES="0")
+    snapshot["nvml"]["cards"][5] = {"index": 5, "error": 15}
+    diagnosis = accelprobe.diagnose(snapshot)
+    assert (diagnosis.cause, diagnosis.findings[0].code, diagnosis.findings[0].severity) == (
+        None,
+        "gpu-lost",
+        "warning",
+    )
+
+
+def test_text_from_a_snapshot_stays_text():
+    hostile = "x'; touch pwned; $(id) `id`\x1b[2J\nrm -rf ~"
+    snapshot = saved.example("singularity-no-nv")
+    snapshot["env"]["SINGULARITY_CONTAINER"] = snapshot["proc"]["cards"][0]["name"] = hostile
+    diagnosis = accelprobe.diagnose(snapshot)
+    assert "\x1b" not in f"{diagnosis}{diagnosis.inventory}"
+    assert shlex.split(diagnosis.findings[0].fix[0])[3:] == [
+        hostile.encode("unicode_escape").decode(),
+        "<your",
+        "command>",
+    ]

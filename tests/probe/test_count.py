@@ -1,0 +1,96 @@
+import sys
+
+import pytest
+
+from tests.support.faults import HOSTS, SMI_FAULTS, TIMEOUT
+
+COUNT = "print(json.dumps(accelprobe.count_gpus()))"
+
+
+def test_without_a_gpu_it_is_silent_light_and_starts_nothing(machine):
+    code = "import sys, accelprobe; print(accelprobe.count_gpus(), *sorted(sys.modules))"
+    done = machine.execute(sys.executable, "-c", code)
+    count, *modules = done.stdout.split()
+    assert (count, done.stderr) == ("0", "")
+    assert not {"accelprobe.collect.child", "dataclasses", "json", "ctypes", "lxml", "pynvml"} & set(modules)
+
+
+def test_it_leaves_nothing_behind_and_loads_no_library(four):
+    state = four.python("""
+import psutil
+me = psutil.Process()
+before = me.num_fds(), me.num_threads()
+count = accelprobe.count_gpus()
+loaded = [name for name in ("libcuda", "libnvidia") if name in open("/proc/self/maps").read()]
+print(json.dumps([count, before == (me.num_fds(), me.num_threads()), len(me.children()), loaded]))
+""")
+    assert state == [4, True, 0, []] and four.calls() == ["nvmlInit"]
+
+
+def test_repeats_come_from_memory_but_follow_the_mask(four):
+    counts = four.python("""
+counts = [accelprobe.count_gpus(), accelprobe.count_gpus("NVIDIA"), accelprobe.count_gpus("amd")]
+os.environ["CUDA_VISIBLE_DEVICES"] = "1,2"
+print(json.dumps([*counts, accelprobe.count_gpus()]))
+""")
+    assert counts == [4, 4, 0, 2] and four.calls() == ["nvmlInit"]
+
+
+def test_a_failure_warns_once_and_is_not_remembered_for_ever(four):
+    four.set("system/nvml_init", "!18")
+    first, warnings = four.python("""
+import logging.handlers
+logging.getLogger("accelprobe").addHandler(kept := logging.handlers.BufferingHandler(99))
+first = [accelprobe.count_gpus(), accelprobe.count_gpus()]
+open(os.environ["FAKE_DRIVER"] + "/system/nvml_init", "w").write("0")
+while accelprobe.count_gpus() != 4:
+    time.sleep(0.1)
+print(json.dumps([first, [record.getMessage() for record in kept.buffer]]))
+""")
+    assert first == [0, 0] and len(warnings) == 1 and "driver-mismatch" in warnings[0]
+
+
+def test_it_waits_for_a_slow_driver_and_gives_up_on_a_hung_one(four):
+    four.set("system/nvml_init", 1500)
+    assert four.python(COUNT, env={"ACCELPROBE_TIMEOUT": "not a number"}) == 4
+    four.set("system/nvml_init", "!hang")
+    four.set("system/smi_init", "!hang")
+    done = four.cli("count", env={"ACCELPROBE_TIMEOUT": "2"})
+    assert done.stdout == "0\n" and "driver-unresponsive" in done.stderr
+    assert four.processes() == []
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_hostile_hosts(four, host):
+    assert four.python(HOSTS[host]) == 4
+    assert four.processes() == []
+
+
+def test_a_frozen_application_asks_nvidia_smi_and_cannot_pass_a_gate(four):
+    code = "sys.frozen = True; print(json.dumps([accelprobe.detect().source, accelprobe.check().reason]))"
+    source, reason = four.python(code)
+    assert source == "nvidia-smi" and "cuda-starts" in reason
+
+
+def test_with_no_descriptor_left_it_says_so(four):
+    code = "import accelprobe, resource; resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3)); print(accelprobe.count_gpus())"
+    done = four.execute(sys.executable, "-c", code)
+    assert done.stdout == "0\n" and "Too many open files" in done.stderr
+
+
+@pytest.mark.parametrize("kind", ["999", "crash", "garbage", "flood"])
+@pytest.mark.parametrize("call", [1, 3, 8, 12, 19])
+def test_a_fault_at_any_call_ends_in_an_answer(machine, call, kind):
+    """benchmarks/faults.py does this for every call."""
+    machine.nvidia("2080", "2080")
+    done = machine.cli("doctor", env={"FAKE_FAULT": f"{call} {kind}", "ACCELPROBE_TIMEOUT": "10"})
+    assert done.returncode in (0, 1) and " usable" in done.stdout and "\x1b" not in done.stdout
+    assert machine.processes() == []
+
+
+@pytest.mark.parametrize("fault", SMI_FAULTS)
+def test_a_broken_nvidia_smi(machine, fault):
+    machine.nvidia("2080", "2080", parts=("cuda",)).write("/usr/bin/nvidia-smi", SMI_FAULTS[fault], 0o755)
+    done = machine.cli("count", env=TIMEOUT)
+    assert done.stdout == "2\n" or (done.stdout == "0\n" and done.stderr.count("\n") == 1)
+    assert machine.processes() == []
