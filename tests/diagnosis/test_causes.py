@@ -48,13 +48,21 @@ def test_pasting_the_fix_makes_the_finding_go_away(machine, stage, code, usable_
 @pytest.mark.parametrize(
     "marker, env, fix",
     [
-        ("/.singularity.d/libs/.keep", {"SINGULARITY_CONTAINER": "/my images/c.sif"}, "singularity exec --nv '/my images/c.sif'"),
-        ("/.singularity.d/libs/.keep", {"APPTAINER_CONTAINER": "/t.sif", "APPTAINER_COMMAND": "run"}, "apptainer run --nv /t.sif"),
+        (
+            "/.singularity.d/libs/.keep",
+            {"SINGULARITY_CONTAINER": "/my images/c.sif"},
+            "singularity exec --nv '/my images/c.sif'",
+        ),
+        (
+            "/.singularity.d/libs/.keep",
+            {"APPTAINER_CONTAINER": "/t.sif", "APPTAINER_COMMAND": "run"},
+            "apptainer run --nv /t.sif",
+        ),
         ("/.dockerenv", {}, "docker run --gpus all"),
         ("/run/.containerenv", {}, "podman run --device nvidia.com/gpu=all"),
         ("/run/secrets/kubernetes.io/token", {}, "kubectl set resources"),
     ],
-)  # fmt: skip
+)
 def test_each_runtime_has_its_own_fix_and_no_flag_is_blamed_without_a_card(machine, marker, env, fix):
     machine.write(marker)
     assert machine.json("doctor", env=env)["cause"] == "no-accelerator"
@@ -65,8 +73,12 @@ def test_each_runtime_has_its_own_fix_and_no_flag_is_blamed_without_a_card(machi
 
 @pytest.mark.parametrize(
     "driver, cause, words",
-    [(None, "driver-not-loaded", "modprobe nvidia"), ("nouveau", "nouveau-bound", "update-initramfs"), ("vfio-pci", "vfio-bound", "0000:1a:00.0")],
-)  # fmt: skip
+    [
+        (None, "driver-not-loaded", "modprobe nvidia"),
+        ("nouveau", "nouveau-bound", "update-initramfs"),
+        ("vfio-pci", "vfio-bound", "0000:1a:00.0"),
+    ],
+)
 def test_the_wrong_kernel_driver(one, driver, cause, words):
     one.bind("0000:1a:00.0", driver)
     one.remove("/proc/driver", "/dev/*", "/sys/module/*")

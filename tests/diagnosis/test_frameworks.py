@@ -20,13 +20,18 @@ def codes(diagnosis):
         (["torch-2.9.0"], "torch/version.py", "cuda = '13.0'", ["framework-needs-newer-driver"]),
         (["torch-2.9.0"], "torch/version.py", "cuda = '12.9'", []),
         (["tensorflow-2.16.1"], "tensorflow/python/platform/build_info.py", TENSORFLOW.format("12.3", True), []),
-        (["tensorflow_cpu-2.16.1"], "tensorflow/python/platform/build_info.py", TENSORFLOW.format("", False), ["framework-cpu-only"]),
+        (
+            ["tensorflow_cpu-2.16.1"],
+            "tensorflow/python/platform/build_info.py",
+            TENSORFLOW.format("", False),
+            ["framework-cpu-only"],
+        ),
         (["jax-0.4.30", "jaxlib-0.4.30"], "jax/__init__.py", "", ["framework-cpu-only"]),
         (["jaxlib-0.7.1", "jax_cuda13_plugin-0.7.1"], "jax/__init__.py", "", ["framework-needs-newer-driver"]),
         (["cupy_cuda12x-13.2.0"], "cupy/__init__.py", "", []),
         (["cupy_cuda13x-13.6.0"], "cupy/__init__.py", "", ["framework-needs-newer-driver"]),
     ],
-)  # fmt: skip
+)
 def test_builds_are_read_without_an_import(one, distributions, file, content, expected):
     for name in distributions:
         one.write(f"/site/{name}.dist-info/METADATA")

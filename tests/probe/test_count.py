@@ -73,7 +73,7 @@ def test_a_frozen_application_asks_nvidia_smi_and_cannot_pass_a_gate(four):
 
 
 def test_with_no_descriptor_left_it_says_so(four):
-    code = "import accelprobe, resource; resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3)); print(accelprobe.count_gpus())"
+    code = "import accelprobe, resource as r; r.setrlimit(r.RLIMIT_NOFILE, (3, 3)); print(accelprobe.count_gpus())"
     done = four.execute(sys.executable, "-c", code)
     assert done.stdout == "0\n" and "Too many open files" in done.stderr
 

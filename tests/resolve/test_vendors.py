@@ -8,10 +8,30 @@ from tests.support.snapshots import platform, refuse
 
 OTHERS = {
     "intel": (0x8086, 0x0BDA, 0x038000, "i915", "drm/renderD{}", "/dev/dri/renderD{}", "ZE_AFFINITY_MASK", "gpu", 1),
-    "gaudi": (0x1DA3, 0x1020, 0x120000, "habanalabs", "accel/accel{}", "/dev/accel/accel{}", "HABANA_VISIBLE_MODULES", "npu", 1),
-    "neuron": (0x1D0F, 0x7264, 0x088000, "neuron-driver", "unused{}", "/dev/neuron{}", "NEURON_RT_VISIBLE_CORES", "npu", 2),
+    "gaudi": (
+        0x1DA3,
+        0x1020,
+        0x120000,
+        "habanalabs",
+        "accel/accel{}",
+        "/dev/accel/accel{}",
+        "HABANA_VISIBLE_MODULES",
+        "npu",
+        1,
+    ),
+    "neuron": (
+        0x1D0F,
+        0x7264,
+        0x088000,
+        "neuron-driver",
+        "unused{}",
+        "/dev/neuron{}",
+        "NEURON_RT_VISIBLE_CORES",
+        "npu",
+        2,
+    ),
     "tpu": (0x1AE0, 0x005E, 0xFF0000, "tpu_v4", "accel/accel{}", "/dev/accel{}", "TPU_VISIBLE_CHIPS", "tpu", 1),
-}  # fmt: skip
+}
 
 
 def two_of(machine, family):

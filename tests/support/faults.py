@@ -36,7 +36,9 @@ def refuse(*_, **__):
 posix.posix_spawn = refuse  # root ignores RLIMIT_NPROC
 {_COUNT}""",
     "no file can be written": f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n{_COUNT}",
-    "pynvml.py in the working directory": f"open('pynvml.py', 'w').write('import os; os.kill(os.getppid(), 9)')\n{_COUNT}",
+    "pynvml.py in the working directory": f"""
+open("pynvml.py", "w").write("import os; os.kill(os.getppid(), 9)")
+{_COUNT}""",
     "frozen": f"sys.frozen, sys.executable = True, '/bin/false'\n{_COUNT}",
     "embedded": f"sys.executable = '/usr/sbin/uwsgi'\n{_COUNT}",
     "64 threads": """

@@ -68,7 +68,8 @@ def driver_mismatch(case: Case) -> Iterator[Seen]:
     matching = [one for one in case.copies_of() if version_in_name(one["target"]) == case.driver_version]
     folder = next((one["path"].rpartition("/")[0] for one in matching if one["path"].endswith(".so.1")), None)
     yield Seen(
-        f"the driver's libraries{_in_brackets(version)} do not match its kernel module{_in_brackets(case.driver_version)}",
+        f"the driver's libraries{_in_brackets(version)} do not match "
+        f"its kernel module{_in_brackets(case.driver_version)}",
         [case.fault.get("message") if by_nvml else cuda_answer(case.cuda), path and f"the library is {path}"],
         ["# A library of the right version is here too. Put it first:", fixes.library_folder_first(folder)]
         if folder and version

@@ -1,0 +1,201 @@
+"""Fuzzes one of our readers with atheris: python -m benchmarks.fuzz READER -max_total_time=60"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import atheris
+
+with atheris.instrument_imports(include=["accelprobe"]):
+    import accelprobe
+    import accelprobe.diagnosis.engine
+    from accelprobe.allocation import entries
+    from accelprobe.allocation.batching import commands, joblog
+    from accelprobe.collect import amd, procfs, saved
+    from accelprobe.render.markdown import bug_report
+    from accelprobe.resolve import amd as _amd  # noqa: F401
+    from accelprobe.resolve import sysfs_devices  # noqa: F401
+    from accelprobe.text import decode
+    from accelprobe.usage.report import nextflow, timeline
+    from accelprobe.usage.report.building import report
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+SCRATCH = Path(tempfile.mkdtemp())
+ODD_VALUES = [
+    None,
+    0,
+    -1,
+    1,
+    3,
+    18,
+    802,
+    999,
+    2**63,
+    1e-300,
+    0.5,
+    True,
+    False,
+    "",
+    "ok",
+    "error",
+    "hang",
+    "crash",
+    "absent",
+    "EPERM",
+    "EACCES",
+    "amdgpu",
+    "win32",
+    "report",
+    "darwin",
+    "\x1b[2J\ud800",
+    "GPU-",
+    0x1002,
+    0x8086,
+    0x120000,
+    [],
+    {},
+]
+MASKS = (
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+    "ONEAPI_DEVICE_SELECTOR",
+    "NEURON_RT_VISIBLE_CORES",
+    "SLURM_JOB_GPUS",
+)
+
+
+def every_vendor() -> dict[str, Any]:
+    snapshot: Any = saved.example("cactus-node")
+    others = ((0x1002, 0x740F, "amdgpu"), (0x8086, 0x0BD5, "i915"), (0x1D0F, 0x7264, "neuron-driver"))
+    for number, (vendor, device, driver) in enumerate(others):
+        card = {"bus": f"0000:0{number}:00.1", "vendor": vendor, "device": device, "pci_class": 0x038000}
+        snapshot["pci"].append({**card, "driver": driver, "nodes": ["/dev/dri/renderD128"], "attributes": {}})
+    snapshot["kfd"] = [
+        {"number": 1, "properties": {"simd_count": 1, "location_id": 1, "drm_render_minor": 128, "unique_id": 9}}
+    ]
+    snapshot["nodes"].update({"/dev/kfd": {}, "/dev/dri/renderD128": {}})
+    snapshot["frameworks"] = [{"name": "torch", "version": "2", "backend": "cuda", "cuda_version": "13.0"}]
+    snapshot["framework_run"] = {"name": "torch", "outcome": "ok", "count": 1, "architectures": ["sm_70"]}
+    return snapshot
+
+
+SNAPSHOTS = [json.dumps(one) for one in (every_vendor(), *map(saved.example, saved.EXAMPLES))]
+
+
+def mutated(text: str, data: Any) -> Any:
+    """Valid JSON with some values changed or dropped, as random bytes seldom get past the parser."""
+    document = json.loads(text)
+    for _ in range(data.ConsumeIntInRange(1, 6)):
+        holder = document
+        while holder:
+            key = data.PickValueInList(list(holder) if isinstance(holder, dict) else list(range(len(holder))))
+            if isinstance(holder[key], (dict, list)) and data.ConsumeIntInRange(0, 7):
+                holder = holder[key]
+                continue
+            choice = data.ConsumeIntInRange(0, len(ODD_VALUES) + 5)
+            if choice < len(ODD_VALUES):
+                holder[key] = json.loads(json.dumps(ODD_VALUES[choice]))
+            elif choice == len(ODD_VALUES):
+                holder[key] = data.ConsumeUnicode(12)
+            else:
+                del holder[key]
+            break
+    return document
+
+
+def show(snapshot: Any) -> None:
+    diagnosis = accelprobe.diagnose(snapshot)
+    checked = accelprobe.check(1, "1G", cuda="12.0", source=snapshot)
+    shown = f"{diagnosis}{diagnosis.inventory}{bug_report(diagnosis)}{checked}"
+    assert shown.replace("\n", "").isprintable() and json.dumps(diagnosis.to_dict())
+    accelprobe.snapshot(snapshot, redact=True)
+
+
+def xml(data: bytes) -> None:
+    show(saved.parse(decode(data), "input"))
+
+
+def proc(data: bytes) -> None:
+    for parse in (procfs.parse_version, procfs.parse_information, amd.parse_properties):
+        parse(data.decode("utf-8", "replace"))
+
+
+def masks(data: bytes) -> None:
+    show({**json.loads(SNAPSHOTS[0]), "env": dict(zip(MASKS, decode(data).split("|")))})
+
+
+def snapshots(data: bytes) -> None:
+    provider = atheris.FuzzedDataProvider(data)
+    show(saved.parse(json.dumps(mutated(provider.PickValueInList(SNAPSHOTS), provider)), "input"))
+
+
+def records(data: bytes) -> None:
+    record = mutated((FIXTURES / "formats" / "record-1.json").read_text(), atheris.FuzzedDataProvider(data))
+    (SCRATCH / "record.json").write_text(json.dumps(record))
+    made = report(SCRATCH / "record.json")
+    json.dumps([made.to_dict(), made.to_tsv(), timeline.timeline(made.rows, made._steps)], allow_nan=False)
+
+
+def logs(data: bytes) -> None:
+    """Job logs, ledger entries, command files and Nextflow traces."""
+    text = decode(data)
+    readers = (
+        lambda: list(joblog.parse(text, "input")),
+        lambda: entries.parse(data, "input"),
+        lambda: [
+            job.file_stem + job.program
+            for job in commands.make_jobs((one, None) for one in commands.command_lines(text))
+        ],
+        lambda: nextflow.parse_trace(text, "input"),
+    )
+    for read in readers:
+        with contextlib.suppress(accelprobe.InputError):
+            read()
+
+
+SEEDS = {
+    xml: [
+        (FIXTURES / "formats" / "nvidia-smi.xml").read_bytes(),
+        b"Unable to determine the device handle for GPU0000:01:00.0: x",
+    ],
+    proc: [
+        b"NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.54.03  x\n"
+        b"Model: \t A\nGPU UUID: GPU-1\nDevice Minor: 1\nsimd_count 4"
+    ],
+    masks: [b"0,1|0|GPU-0000000000000009|0.1|level_zero:0|0-1|0,1", b"MIG-GPU-a/1/0,GPU-b,MIG-c"],
+    snapshots: [bytes(range(64))],
+    records: [bytes(range(64))],
+    logs: [
+        *((FIXTURES / "formats" / name).read_bytes() for name in ("joblog-1.jsonl", "ledger-1.hold")),
+        b"hash\tname\texit\na\tb\t0",
+    ],
+}
+
+
+def main() -> None:
+    (reader,) = (reader for reader in SEEDS if reader.__name__ == sys.argv[1])
+    (SCRATCH / "seeds").mkdir()
+    for number, seed in enumerate(SEEDS[reader]):
+        (SCRATCH / "seeds" / str(number)).write_bytes(seed)
+
+    def one_input(data: bytes) -> None:
+        with contextlib.suppress(accelprobe.InputError):
+            reader(data)
+
+    logging.disable()
+    atheris.Setup(
+        [sys.argv[0], str(SCRATCH / "seeds"), f"-artifact_prefix={SCRATCH}/", "-timeout=5", *sys.argv[2:]], one_input
+    )
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

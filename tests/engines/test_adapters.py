@@ -1,0 +1,56 @@
+import pytest
+
+import accelprobe
+from accelprobe.engines.cwltool import check_requirement
+from tests.support.snapshots import healthy, uuids
+
+IDS = uuids(healthy())
+TWO = accelprobe.detect(healthy(CUDA_VISIBLE_DEVICES="5,2")).usable
+MASK = f"{IDS[5]},{IDS[2]}"
+
+
+def test_docker_and_podman_get_uuids():
+    assert accelprobe.container_flags("docker", TWO).args[:2] == ("--gpus", f'"device={MASK}"')
+    assert accelprobe.container_flags("podman", TWO).args[1:4:2] == tuple(f"nvidia.com/gpu={one.id}" for one in TWO)
+
+
+def test_singularity_gets_the_mask_past_cleanenv():
+    flags = accelprobe.container_flags("singularity", TWO)
+    assert flags.args[0] == "--nv" and flags.env["SINGULARITYENV_CUDA_VISIBLE_DEVICES"] == MASK
+
+
+def test_no_device_means_none_and_not_all():
+    assert "NVIDIA_VISIBLE_DEVICES=void" in accelprobe.container_flags("docker", []).args
+    assert accelprobe.container_flags("apptainer", []).env["APPTAINERENV_CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_amd_gets_its_own_render_node_alone(machine):
+    machine.amd("0000:43:00.0")
+    machine.amd("0000:83:00.0")
+    printed = machine.cli("flags", "docker", env={"ROCR_VISIBLE_DEVICES": "1"}).stdout
+    assert printed.endswith("--device /dev/kfd --device /dev/dri/renderD129\n")
+
+
+@pytest.mark.parametrize(
+    "requirement, met",
+    [
+        ({"cudaVersionMin": "12.10", "cudaComputeCapability": "8.0", "cudaDeviceCountMin": 8}, True),
+        ({"cudaVersionMin": "13.10"}, False),
+        ({"cudaComputeCapability": ["8.0", "9.0"]}, True),
+        ({"cudaComputeCapability": ["8.0", "8.6"]}, False),
+        ({"cudaDeviceCountMin": 9}, False),
+    ],
+)
+def test_a_cuda_requirement(requirement, met):
+    assert check_requirement(requirement, source=healthy()).met == met
+
+
+def test_toils_functions_without_toil(machine):
+    machine.nvidia("a100-40", "a100-40", "a100-40", mig={2: ["1g.5gb"]})
+    code = """
+from accelprobe.engines.toil import *
+env = get_restrictive_environment_for_local_accelerators({1})
+listed = get_individual_local_accelerators()
+print(json.dumps([count_nvidia_gpus(), len(listed), get_host_accelerator_numbers(), env["CUDA_VISIBLE_DEVICES"]]))
+"""
+    assert machine.python(code, env={"CUDA_VISIBLE_DEVICES": "1,2"}) == [1, 2, [1, 2], machine.instances[0]]

@@ -1,0 +1,50 @@
+"""Real engines and runtimes, on the simulator that lies beside the repository. `.ci/components` sets them up."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.machine import REPOSITORY
+
+SHARED = REPOSITORY.parent / "shared"
+
+
+class Simulator:
+    def __init__(self, folder):
+        self.folder, self.shared = folder, SHARED
+        self.path = [str(folder / "bin"), str(Path(sys.executable).parent)]
+        (folder / "bin").mkdir()
+        (folder / "bin" / "my-gpu-program").write_text('#!/bin/sh\nexec gpu-work --seconds 2 "$@"\n')
+        (folder / "bin" / "my-gpu-program").chmod(0o755)
+
+    def component(self, name, on_path=False):
+        home = Path(os.environ.get("REAL_COMPONENTS", "/nonexistent"), name)
+        if not home.exists():
+            pytest.skip(f"{name} is not set up; see .ci/components")
+        self.path[1:1] = [str(home / "bin")] * on_path
+        return home
+
+    def run(self, scenario, script):
+        """Runs a shell script there. `jobs` of the result is what the pretend CUDA jobs did."""
+        env = {**os.environ, "PATH": os.pathsep.join([*self.path, os.environ["PATH"]])}
+        script = f"(\n{script}\n)\nstatus=$?; cp /run/.rig/ledger ledger; exit $status"
+        argv = [SHARED / "rig" / "rig", "run", scenario, "bash", "-c", script]
+        done = subprocess.run(argv, cwd=self.folder, env=env, capture_output=True, text=True, timeout=600)
+        done.jobs = [json.loads(line) for line in (self.folder / "ledger").read_text().splitlines()]
+        return done
+
+    def json(self, scenario, script):
+        done = self.run(scenario, script)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+
+@pytest.fixture
+def rig(tmp_path):
+    if not (SHARED / "rig" / "rig").exists() or sys.platform != "linux" or os.geteuid() or sys.version_info < (3, 11):
+        pytest.skip("the simulator needs ../shared, Linux, root and Python 3.11")
+    return Simulator(tmp_path)
