@@ -31,6 +31,7 @@ class Facts(_Required, total=False):
     parent: Optional[str]  # the ticket of the reservation that this one is carved from
     candidates: list[str]  # of a waiter: the keys of the devices that would do
     shares: list[Share]  # of a holder
+    queued_as: str  # of a holder: the ticket under which it waited
 
 
 class Entry(NamedTuple):

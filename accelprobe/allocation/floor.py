@@ -81,6 +81,8 @@ class Floor:
             offer = f"{plural(len(able), 'usable device')} of {len(rooms)} would do"
             if request.gpus > 1:
                 offer += ", and one job takes whole cards of one vendor, not MIG instances"
+        if self.queue(self.ledger.entries()).parent:
+            offer += f", inside the reservation that this process runs under ({TICKET})"
         if self.devices and diagnosis.is_fault:
             offer += f"; {diagnosis.verdict}"
         raise AcceleratorError(f"{request} can never fit: {offer}", diagnosis)

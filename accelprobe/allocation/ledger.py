@@ -121,7 +121,7 @@ class Ledger:
                 found = [self._entry(folder, prefix, match) for match in map(_NAME.fullmatch, names) if match]
         except FileNotFoundError:
             return []
-        holding = {entry.ticket for entry in found if entry and entry.state == HOLD}
+        holding = {entry.facts.get("queued_as") for entry in found if entry and entry.state == HOLD}
         return [entry for entry in found if entry and (entry.state == HOLD or entry.ticket not in holding)]
 
     def _entry(self, folder: int | None, prefix: str, name: re.Match[str]) -> Entry | None:

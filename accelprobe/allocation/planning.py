@@ -15,7 +15,7 @@ def best(fitting: Sequence[Room], gpus: int, prefer: str = "free") -> list[Room]
     """That many of one vendor, or none at all."""
     fitting = list(fitting)
     if prefer == "free":
-        fitting.sort(key=lambda room: (-(room.room_mib or 0), len(room.holders)))
+        fitting.sort(key=_most_room_first)
     elif prefer == "last":
         fitting.reverse()
     for vendor in dict.fromkeys(room.device.vendor for room in fitting):
@@ -30,10 +30,25 @@ def plan(rooms: Sequence[Room], ahead: Sequence[Entry], me: Entry, prefer: str, 
         own, wanted = _candidates(left, waiter), waiter.memory_mib
         if served := best([room for room in own if room.takes(wanted)], waiter.facts["gpus"]):
             left.update({room.device._key: room.after(waiter) for room in served})
-        elif now - waiter.facts.get("since", now) > PATIENCE_SECONDS:
-            for room in best([room for room in own if room.will_take(wanted)], waiter.facts["gpus"]):
-                del left[room.device._key]
+        elif (waited := now - waiter.facts.get("since", now)) > PATIENCE_SECONDS:
+            draining = [room for room in own if room.will_take(wanted)]
+            if best(draining, waiter.facts["gpus"]):
+                # One more as time passes, since the nearest device may hold a job that runs for ever.
+                kept = waiter.facts["gpus"] + int(waited / PATIENCE_SECONDS) - 1
+                for room in sorted(draining, key=_most_room_first)[:kept]:
+                    if not any(
+                        _same_process(holder, me) for holder in room.holders
+                    ):  # or each would wait for the other
+                        del left[room.device._key]
     return best([room for room in _candidates(left, me) if room.takes(me.memory_mib)], me.facts["gpus"], prefer)
+
+
+def _most_room_first(room: Room) -> tuple[int, int]:
+    return -(room.room_mib or 0), len(room.holders)
+
+
+def _same_process(one: Entry, other: Entry) -> bool:
+    return bool(one.facts.get("pid")) and all(one.facts.get(k) == other.facts.get(k) for k in ("pid", "pid_namespace"))
 
 
 def _candidates(rooms: dict[str, Room], waiter: Entry) -> list[Room]:

@@ -89,9 +89,11 @@ class Waiter:
             if not chosen:
                 return None
             shares = [self._share(room, readings) for room in chosen]
-            hold = floor.ledger.post(self._ticket, HOLD, {**self._facts, "since": time.time(), "shares": shares})
+            # A name is never used twice: a reader that found the last claim dead would remove this one.
+            facts: Facts = {**self._facts, "since": time.time(), "shares": shares, "queued_as": self._ticket}
+            hold = floor.ledger.post(new_ticket(), HOLD, facts)
             try:
-                if self._still_fits(chosen, readings, view):
+                if self._still_fits(hold.entry, chosen, readings, view):
                     return hold, chosen
             except BaseException:
                 hold.withdraw()
@@ -105,8 +107,8 @@ class Waiter:
         own = [size or 0 for pid, size in listed.items() if self._pid and self._pid in processes.lineage(pid)]
         return {"key": room.device._key, "pool": room.device._pool, "baseline_mib": sum(own)}
 
-    def _still_fits(self, chosen: Sequence[Room], readings: Sequence[Reading], before: View) -> bool:
-        others = [entry for entry in self._floor.ledger.entries() if entry.ticket != self._ticket]
+    def _still_fits(self, claim: Entry, chosen: Sequence[Room], readings: Sequence[Reading], before: View) -> bool:
+        others = [entry for entry in self._floor.ledger.entries() if entry.ticket != claim.ticket]
         if {entry.ticket for entry in others if entry.state == HOLD} <= {hold.ticket for hold in before.holds}:
             return True
         keys = {room.device._key for room in chosen}

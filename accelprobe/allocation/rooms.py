@@ -53,6 +53,11 @@ class Room(NamedTuple):
         return self._replace(room_mib=left, holders=(*self.holders, entry), closed=self.closed or whole)
 
 
+def largest_size(rooms: Sequence[Room], gpus: int) -> int:
+    """The most that a request can expect on that many devices. A desktop's share, say, never comes free."""
+    return sorted(room.eventual_mib or 0 for room in rooms)[-gpus]
+
+
 def room_on(
     device: UsableDevice,
     reading: Reading,

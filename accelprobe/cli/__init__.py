@@ -34,6 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if status and words[0] == "reserve":  # the shell that evaluates our output must not go on without a card
             print(f"exit {status}")
         sys.stdout.flush()
+        if status == INTERRUPTED:
+            from accelprobe.usage.signals import die_of_ctrl_c
+
+            die_of_ctrl_c()
         return status
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again as it exits, and complain
@@ -58,6 +62,10 @@ def _run(words: list[str]) -> int:
     except (InputError, MissingExtra, OSError) as error:
         say(error)
         return USAGE_ERROR
+    except BaseException as error:
+        if words[:1] == ["reserve"] and (code := getattr(error, "code", 1)):  # a signal, or a fault of our own
+            print(f"exit {code}")
+        raise
 
 
 def _parse(words: list[str]) -> argparse.Namespace:

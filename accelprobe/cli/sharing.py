@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import shlex
+import sys
 from typing import Any
 
 from accelprobe.cli.common import Arguments, add_filters, add_json, command, say, show
@@ -82,11 +83,13 @@ def _run(arguments: Arguments) -> int:
 def _reserve(arguments: Arguments) -> int:
     from accelprobe.allocation.request import make_request
     from accelprobe.allocation.reserving import reserve_for
+    from accelprobe.usage.signals import handling
     from accelprobe.usage.task import Recording
 
     name = arguments.name or "shell"
     recording = Recording(arguments.record, name, arguments.interval).check() if arguments.record else None
-    env = reserve_for(arguments.pid, make_request(**_options(arguments)), arguments.timeout, name, recording)
+    with handling(("SIGTERM", "SIGHUP"), lambda number, _: sys.exit(128 + number)):
+        env = reserve_for(arguments.pid, make_request(**_options(arguments)), arguments.timeout, name, recording)
     print("\n".join(f"export {variable}={shlex.quote(value)}" for variable, value in env.items()))
     return 0
 
@@ -124,6 +127,10 @@ def _jobs(arguments: Arguments) -> list[Any]:
         work = commands.make_jobs((line, None) for line in lines)
     else:
         cuts = [position for position, word in enumerate(words) if word in (":::", "::::")]
+        if unknown := [word for word in words if word in (":::+", "::::+")] + ["{%}"] * (
+            "{%}" in "".join(words[: (*cuts, 0)[0]])
+        ):
+            raise InputError(f"GNU parallel's {unknown[0]} is not supported")
         if not cuts:
             raise InputError("the command needs its inputs, after :::")
         sources = []

@@ -20,7 +20,7 @@ class AccelprobeBatchSystem(SingleMachineBatchSystem):  # type: ignore[misc]
 
     def issueBatchJob(self, command: str, job_desc: Any, job_environment: dict[str, str] | None = None) -> Any:
         _, is_worker, arguments = command.partition("_toil_worker ")
-        if is_worker and job_desc.accelerators and not self.debugWorker:
+        if is_worker and not self.debugWorker:
             command = f"{shlex.quote(sys.executable)} -m accelprobe.engines.toil_worker {arguments}"
         return super().issueBatchJob(command, job_desc, job_environment)
 

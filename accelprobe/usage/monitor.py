@@ -97,4 +97,11 @@ class Monitor:
             with monitored():
                 return await function(*arguments, **keywords)
 
+        @functools.wraps(function)
+        def generating(*arguments: Any, **keywords: Any) -> Any:
+            with monitored():
+                return (yield from function(*arguments, **keywords))
+
+        if inspect.isgeneratorfunction(function):
+            return cast(Function, generating)
         return cast(Function, awaited if inspect.iscoroutinefunction(function) else monitored()(function))

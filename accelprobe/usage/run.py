@@ -20,6 +20,7 @@ from accelprobe.collect.machine import Machine
 from accelprobe.errors import InputError
 from accelprobe.probe import counting, live
 from accelprobe.probe.probing import inventory_of
+from accelprobe.resolve import obstacles
 from accelprobe.resolve.model import Inventory, UsableDevice
 from accelprobe.usage.attribution import Attribution
 from accelprobe.usage.history import History
@@ -29,6 +30,7 @@ _FIRST_STEP = 0.25  # short tasks get several samples too
 _CHECKPOINT_SECONDS = 2.0
 _STOP_PATIENCE = 1.5
 _MOST_NOTES = 20
+_WITHHELD = (obstacles.BLOCKED, obstacles.NO_NODE, obstacles.NOT_ALLOCATED)
 _logger = logging.getLogger("accelprobe.monitor")
 Callback = Callable[[list[dict[str, Any]]], object]
 
@@ -54,6 +56,7 @@ class Run:
         self._began, self._began_at = time.monotonic(), datetime.now(timezone.utc)
         self._history = History(longest_step=2 * settings.interval + 1)
         self._attribution = Attribution(settings.pid, settings.markers or {}) if settings.pid else None
+        self._task_is_over = False
         self._notes: list[str] = []
         self._assigned = settings.given is not None
         self._lock, self._saving = threading.RLock(), threading.Lock()
@@ -79,7 +82,7 @@ class Run:
                 self.phase = phase
 
     def stop(self, exit_code: int | None) -> None:
-        ended = self._now()
+        ended, self._task_is_over = self._now(), self._settings.markers is not None
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             if not self._sampled.wait(_STOP_PATIENCE):
                 self._note("the driver had not answered when the run ended")
@@ -117,7 +120,7 @@ class Run:
     def _find_devices(self) -> tuple[Inventory, Sequence[UsableDevice]]:
         inventory = inventory_of(counting.pinned or survey.take(self._machine, depth.COUNT))
         devices = [device for device in inventory.usable if device.kind == "gpu"]
-        self._assigned = bool(inventory._masks) or len(inventory.devices) > len({id(one.card) for one in devices})
+        self._assigned = bool(inventory._masks) or any(card.obstacle in _WITHHELD for card in inventory.devices)
         return inventory, devices
 
     def _sample(self, sampler: Any) -> None:
@@ -127,6 +130,10 @@ class Run:
             asked = self._now()
             readings = sampler.read()
             if self._stopping.is_set():
+                return
+            if self._task_is_over:  # a sample now would show 0, for a task that may have used anything
+                if not self._sampled.is_set():
+                    self._note("the task ended before the first sample")
                 return
             own = self._attribution.own_figures(readings) if self._attribution else [{}] * len(readings)
             with self._lock:

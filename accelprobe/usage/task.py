@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import os
-import signal
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accelprobe.errors import InputError
 from accelprobe.logs import warn
+from accelprobe.usage.signals import Relay
 
 if TYPE_CHECKING:
     from accelprobe.files import FilePath
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
     from accelprobe.usage.monitor import Monitor
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
-_PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
-_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
 
 
 class Recording(NamedTuple):
@@ -35,6 +32,10 @@ class Recording(NamedTuple):
     def check(self) -> Recording:
         if not 0 < self.interval < 1e6:
             raise InputError(f"the interval must be a number of seconds above 0, not {self.interval!r}")
+        if self.path == "-":
+            raise InputError("a record is rewritten as the task runs, so it needs a file, and not -")
+        import accelprobe.usage.monitor  # noqa: F401  # now, or the task's first moments would go uncounted
+
         return self
 
     def start(
@@ -64,70 +65,33 @@ def status_of_failed_start(error: OSError) -> int:
     return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
 
 
-@contextmanager
-def handling(names: Iterable[str], handler: Callable[[int, Any], object]) -> Iterator[None]:
-    """For those of the signals that exist here and are not ignored, as under nohup. Only the main thread can."""
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    before = {n: signal.signal(n, handler) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)}
-    try:
-        yield
-    finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
-
-
-def _has_the_keyboard() -> bool:
-    """Then the terminal sends Ctrl-C to the command too, and ours would be a second one."""
-    if sys.platform == "win32":
-        return True
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:  # there is no terminal
-        return False
-
-
 def supervise(argv: Sequence[str], env: Mapping[str, str], started: Callable[[int], object]) -> int:
     """Passes on the streams, other descriptors and signals. Returns the exit status, as a shell would give it."""
-    process: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
 
-    def pass_on(number: int, _: object) -> None:
-        if process is None:
-            early.append(number)
-        elif signal.Signals(number).name not in _FROM_THE_KEYBOARD or not _has_the_keyboard():
-            process.send_signal(number)
-
-    with handling(_PASSED_ON, pass_on), keeping_exit_statuses():
-        try:
-            process = subprocess.Popen(argv, env={**os.environ, **env}, close_fds=False)
-        except OSError as error:
-            warn(f"cannot run {argv[0]}: {error.strerror}")
-            return status_of_failed_start(error)
-        for number in early:
-            process.send_signal(number)
+    def announce() -> None:
         try:
             started(process.pid)
         except Exception as error:  # the task runs on, whatever happens to those who watch it
             warn(f"{type(error).__name__}: {error}")
-        return shell_status(process.wait())
+
+    relay = Relay()
+    with relay.installed():
+        try:
+            process = start(argv, env={**os.environ, **env}, close_fds=False)
+        except OSError as error:
+            warn(f"cannot run {argv[0]}: {error.strerror}")
+            return status_of_failed_start(error)
+        return shell_status(relay.wait(process, announce))
 
 
-@contextmanager
-def keeping_exit_statuses() -> Iterator[None]:
-    """Where SIGCHLD was inherited as ignored, the kernel discards them, and every task would seem to succeed."""
-    number = getattr(signal, "SIGCHLD", None)
-    is_main = threading.current_thread() is threading.main_thread()
-    ignored = number if number and is_main and signal.getsignal(number) == signal.SIG_IGN else None
-    if ignored:
-        signal.signal(ignored, signal.SIG_DFL)
+def start(command: str | Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+    """As a shell does, it takes a script without a #! line for a shell script."""
     try:
-        yield
-    finally:
-        if ignored:
-            signal.signal(ignored, signal.SIG_IGN)
+        return subprocess.Popen(command, **options)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or isinstance(command, str) or sys.platform == "win32":
+            raise
+        return subprocess.Popen(["/bin/sh", "-c", '"$0" "$@"', *command], **options)
 
 
 def record(

@@ -25,7 +25,13 @@ def test_jobs_share_cards_without_running_out(four):
 
 @pytest.mark.parametrize(
     "template",
-    [["printf", "%s", "{}"], ["printf %s {}"], ["sh", "-c", 'printf %s "{}"'], ["bash", "-ec", "printf %s '{}'"]],
+    [
+        ["printf", "%s", "{}"],
+        ["printf %s {}"],
+        ["sh", "-c", 'printf %s "{}"'],
+        ["bash", "-c", "-e", "printf %s '{}'"],
+        ["sh -c 'printf %s {}'"],
+    ],
 )
 def test_an_awkward_name_stays_one_argument(one, template):
     assert one.cli("batch", "--memory", "1G", "--", *template, ":::", *AWKWARD).returncode == 0
@@ -67,6 +73,20 @@ def test_ctrl_c_ends_the_jobs_and_resume_runs_the_rest(one):
     assert "2 jobs succeeded, 1 done earlier" in one.cli("batch", "--resume", *words).stdout
     assert (one.cwd / "ran").read_text().split() == list("abbc")
     assert one.cli("batch", "--resume", "--dry-run", *words).stdout == ""
+
+
+def test_resume_does_not_trust_a_success_from_before_a_rerun(one):
+    words = ("--timeout", "0", "--", "true", ":::", "a")
+    one.cli("batch", *words)
+    one.set("gpu0/used", 20000 << 20)
+    assert "1 not finished" in one.cli("batch", *words).stdout
+    assert one.cli("batch", "--resume", "--dry-run", *words).stdout == "true a\n"
+
+
+def test_a_retry_asks_for_no_more_than_can_come_free(one):
+    one.set("gpu0/used", 1200 << 20)
+    one.cli("batch", "--memory", "16G", "--retries", "1", "--", "gpu-work", "--mib", ":::", "30000")
+    assert [attempt["memory_mib"] for attempt in attempts(one)] == [16384, 23057]
 
 
 def test_a_batch_that_can_never_fit(one):

@@ -62,6 +62,12 @@ def test_a_stream_of_small_jobs_never_starves_a_large_one(large_request, small):
     raise AssertionError("it starved")
 
 
+def test_a_long_job_on_the_nearest_card_does_not_starve_a_waiter():
+    holds = [held(waiter(n, 1, 100 * (n + 1)), rooms_of([])[n : n + 1]) for n in range(3)]
+    late = [planning.plan(rooms_of(holds), [waiter(8, 1, None)], waiter(9, 1, 50), "free", now) for now in (4, 10)]
+    assert [len(chosen) for chosen in late] == [1, 0]
+
+
 def test_under_wddm_desktop_programs_do_not_make_a_card_busy():
     reading = {"total_mib": TOTAL, "free_mib": TOTAL - 50, "processes": {4: None, 8: None}}
     assert room_on(DEVICES[0], reading, [], {4: None, 8: None}).takes(None)

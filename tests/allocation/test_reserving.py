@@ -4,6 +4,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.machine import FIXTURES, eventually
@@ -153,6 +154,25 @@ def test_a_shell_holds_its_reservation_and_stops_without_one(one):
     eventually(lambda: not one.holds())
 
 
+def test_a_shell_stops_when_its_waiting_reserve_is_terminated(one):
+    holding(one)
+    shell = one.start("bash", "-c", 'eval "$(accelprobe reserve --pid $$)"; echo went on')
+    shell.stderr.readline()
+    psutil.Process(shell.pid).children()[0].terminate()
+    assert (shell.wait(), shell.stdout.read()) == (143, "")
+
+
+def test_ctrl_c_reaches_the_job_once_and_stops_a_loop(one):
+    ours, theirs = os.openpty()
+    script = f"exec 0<>{os.ttyname(theirs)}; for n in 1 2; do accelprobe run -- sh -c 'echo $n; exec sleep 600'; done"
+    shell = one.start("bash", "-c", script, start_new_session=True)
+    shell.stdout.readline()
+    os.write(ours, b"\x03")
+    assert shell.wait(20) == -signal.SIGINT and one.holds() == []
+    os.close(ours)
+    os.close(theirs)
+
+
 def test_a_reservation_inside_another_is_carved_from_it(one):
     inner = "accelprobe run --memory 8G -- true && accelprobe run --memory 11G -- true"
     assert one.cli("run", "--memory", "10G", "--", "sh", "-c", inner).returncode == 125
@@ -239,7 +259,7 @@ def test_free_memory_is_in_cudas_order(machine):
 
 def test_amd_cards_get_amds_variables_and_never_share_a_job_with_nvidias(one):
     cards = [one.amd("0000:43:00.0"), one.amd("0000:83:00.0")]
-    echo = ("--", "sh", "-c", 'echo "$ROCR_VISIBLE_DEVICES|$HIP_VISIBLE_DEVICES|$CUDA_VISIBLE_DEVICES"')
+    echo = ("--", "sh", "-c", 'echo "$ROCR_VISIBLE_DEVICES|$HIP_VISIBLE_DEVICES|$CUDA_VISIBLE_DEVICES"; sleep 1')
     assert one.cli("run", "--gpus", "2", "--record", "r.json", *echo).stdout == f"{','.join(cards)}|0,1|\n"
     assert one.cli("run", "--vendor", "nvidia", *echo).stdout == f"||{one.uuids[0]}\n"
     assert one.cli("run", "--gpus", "3", *echo).returncode == 125

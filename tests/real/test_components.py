@@ -7,7 +7,8 @@ import accelprobe
 from tests.support import docs
 from tests.support.machine import REPOSITORY
 
-APPTAINER = "apptainer exec --drop-caps CAP_SYS_RESOURCE --bind /run/.rig,/etc/ld.so.preload,$PWD"
+# The binds carry the simulated machine in. With a process namespace, Apptainer would mount the real /sys.
+APPTAINER = "apptainer exec --drop-caps CAP_SYS_RESOURCE --bind /sys/bus,/sys/devices,/run/.rig,/etc/ld.so.preload,$PWD"
 
 
 def test_every_recorded_report_gives_its_values():

@@ -65,8 +65,10 @@ def test_toil_says_why_it_has_no_gpu(toil):
     "scenario, cards, stock_too", [("slurm-one-of-four", {"gpu2"}, True), ("slurm-no-cgroup", {"gpu6", "gpu7"}, False)]
 )
 def test_toil_stays_in_slurms_allocation(toil, scenario, cards, stock_too):
-    assert devices(toil.run(scenario, "sh run.sh").jobs) == cards
-    assert (devices(toil.run(scenario, STOCK).jobs) == cards) == stock_too
+    jobs = toil.run(scenario, "sh run.sh").jobs
+    assert (devices(jobs), most_on_a_device(jobs)) == (cards, 1)
+    stock = toil.run(scenario, STOCK).jobs
+    assert (devices(stock), most_on_a_device(stock) > 1) == ({min(cards)}, not stock_too)
 
 
 def test_a_program_like_cactus_and_its_docker_call(engines):
@@ -112,9 +114,9 @@ def test_snakemake_gives_each_job_its_own_card(engines):
 
 def test_cwltool(engines):
     docs.unpack("engines/cwltool.md", engines.folder)
-    met, too_old = engines.run("four-2080ti", "sh run.sh"), engines.run("four-v100", "sh run.sh")
+    met, too_old = engines.run("four-2080ti", "sh run.sh"), engines.run("two-k80", "sh run.sh")
     assert (met.returncode, len(met.jobs)) == (0, 1), met.stderr
-    assert too_old.returncode != 0 and "compute-capability: wanted 7.5 or newer, found 7.0" in too_old.stderr
+    assert too_old.returncode != 0 and "compute-capability: wanted 7.5 or newer, found 3.7" in too_old.stderr
 
 
 def test_ray_runs_on_the_mig_instances(engines):

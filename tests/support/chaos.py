@@ -31,6 +31,7 @@ def submit(number):
             with contextlib.suppress(psutil.NoSuchProcess):
                 psutil.Process(job if victim == "job" else wrapper.pid).kill()
             killed[f"{victim}s killed"].append(number)
+        wrapper.communicate()
 
 
 if __name__ == "__main__":

@@ -89,6 +89,12 @@ def test_a_failure_to_monitor_never_fails_the_task(one):
     assert one.processes() == []
 
 
+def test_a_task_too_short_to_sample_is_null_and_not_zero(one):
+    one.set("system/nvml_init", 300)
+    one.cli("record", "-o", "r.json", "--", "true")
+    assert [device["memory_used_peak_mib"] for device in recorded(one)["devices"]] in ([None], [])
+
+
 def test_a_reserving_shell_is_recorded(one):
     one.execute("bash", "-c", 'eval "$(accelprobe reserve --record r.json --pid $$)"; gpu-work --seconds 2; true')
     eventually(lambda: recorded(one)["complete"])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from accelprobe.allocation.batching import commands, joblog
 from accelprobe.allocation.batching.commands import Command, Job
+from accelprobe.allocation.batching.joblog import Attempt
 from accelprobe.allocation.batching.local import INTERRUPTED, LocalBatch
 from accelprobe.allocation.batching.progress import BatchResult, Options, Progress
 from accelprobe.allocation.queueing import check_timeout
@@ -72,7 +74,11 @@ def run_jobs(
         name=name,
         interval=interval,
     )
-    state = Progress(work, options, joblog.succeeded(options.job_log) if resume else set(), progress)
+    done = joblog.succeeded(options.job_log)
+    state = Progress(work, options, done if resume else set(), progress)
+    for order in state.pending:
+        if order.job.key in done:  # it is to be redone, so a later --resume must not trust the old success
+            joblog.append(options.job_log, Attempt(order.job.key, order.job.text, 0, None, time.time()))
     if state.pending and dask:
         from accelprobe.allocation.batching.cluster import ClusterBatch
 

@@ -18,9 +18,10 @@ from accelprobe.allocation.floor import Floor
 from accelprobe.allocation.queueing import Waiter
 from accelprobe.allocation.request import Request
 from accelprobe.allocation.reserving import Reservation
+from accelprobe.allocation.rooms import largest_size
 from accelprobe.errors import AcceleratorError, InputError, ReservationTimeout, import_extra
 from accelprobe.logs import warn
-from accelprobe.usage import task
+from accelprobe.usage import signals, task
 
 _CONNECT_SECONDS = 15
 _TURN_SECONDS = 1.0  # how long a job waits on one machine before Dask may try another
@@ -54,7 +55,7 @@ class ClusterBatch:
             except (OSError, ValueError) as error:
                 raise InputError(f"cannot reach a Dask scheduler at {self._cluster}: {error}") from None
         try:
-            with task.handling(STOP_SIGNALS, lambda *_: self._stopping.set()):
+            with signals.handling(STOP_SIGNALS, lambda *_: self._stopping.set()):
                 self._work(client)
         except OSError as error:
             self._progress.stopped_by = f"the Dask scheduler was lost: {error}"
@@ -116,7 +117,7 @@ class ClusterBatch:
             self._submitted[future] = order
             return
         except Exception as error:
-            failed = Attempt(order.job.key, order.job.text, order.attempt, 1, time.time(), 0, "", (), None, False)
+            failed = Attempt(order.job.key, order.job.text, order.attempt, 1, time.time())
             returned = _Returned(failed, f"accelprobe: {type(error).__name__}: {error}\n".encode(), None)
         with open(log, "ab") as output:
             output.write(returned.log)
@@ -132,7 +133,7 @@ def _offer(request: Request) -> int | str:
             rooms = floor.candidates(request, floor.look()[1].rooms)
         except AcceleratorError as error:
             return str(error)
-    return sorted(room.capacity_mib or 0 for room in rooms)[-request.gpus]
+    return max(largest_size(rooms, request.gpus), request.memory_mib or 0)
 
 
 def _execute(batch: str, order: Order, options: Options, cwd: str) -> _Returned:
@@ -151,8 +152,7 @@ def _execute(batch: str, order: Order, options: Options, cwd: str) -> _Returned:
     with reservation, tempfile.TemporaryDirectory(prefix="accelprobe-") as folder:
         log, record = os.path.join(folder, "log"), os.path.join(folder, "record.json")
         recording = task.Recording(record, name, options.interval) if options.records else None
-        # If this worker is lost, the job runs again elsewhere, so it must not run on here.
-        execution = Execution(order, reservation, log, recording, cwd if os.path.isdir(cwd) else None, os.getpid())
+        execution = Execution(order, reservation, log, recording, cwd if os.path.isdir(cwd) else None)
         _executions[execution] = batch
         try:
             if batch in _stopped:

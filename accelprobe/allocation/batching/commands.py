@@ -102,7 +102,8 @@ def expand(template: Command, sources: Sequence[Sequence[str]]) -> list[Job]:
 def _script_position(words: Sequence[str]) -> int | None:
     """Where the script of `sh -c SCRIPT` stands, if the command has one."""
     shell = next((n for n, word in enumerate(words) if os.path.basename(word) in _SHELLS), len(words))
-    return next((n + 1 for n in range(shell + 1, len(words)) if re.fullmatch(r"-[a-z]*c[a-z]*", words[n])), None)
+    flag = next((n for n in range(shell + 1, len(words)) if re.fullmatch(r"-[a-z]*c[a-z]*", words[n])), len(words))
+    return next((n for n in range(flag + 1, len(words)) if not words[n].startswith("-")), None)
 
 
 def _fill(word: str, number: int, inputs: Sequence[str], for_shell: bool) -> str:
@@ -112,9 +113,17 @@ def _fill(word: str, number: int, inputs: Sequence[str], for_shell: bool) -> str
         if int(match[1] or 0) > len(inputs):
             return match[0]
         values = [_FORMS[match[2]](one) for one in ([inputs[int(match[1]) - 1]] if match[1] else inputs)]
-        return " ".join(_quoted(one, _open_quote(word[: match.start()])) if for_shell else one for one in values)
+        return " ".join(_for_script(one, word[: match.start()]) if for_shell else one for one in values)
 
     return _PLACEHOLDER.sub(value, word)
+
+
+def _for_script(value: str, script: str) -> str:
+    """The value, quoted for its place at the end of `script`: twice, where that is inside the script's own `sh -c`."""
+    quote = _open_quote(script)
+    if quote and (inner := re.search(rf"\b(?:{'|'.join(_SHELLS)})(?: +-\w+)+ +{quote}([^{quote}]*)$", script)):
+        value = _for_script(value, inner[1])
+    return _quoted(value, quote)
 
 
 def _open_quote(script: str) -> str:

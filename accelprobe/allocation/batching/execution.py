@@ -41,7 +41,10 @@ class Order(NamedTuple):
 
 
 class Execution:
-    """Starts at once. The job has a process group of its own, so that all of it can be ended."""
+    """Starts at once, in a process group of its own, so that all of it can be ended.
+
+    It is killed if this process is: a resumed batch or another Dask worker will run it again.
+    """
 
     def __init__(
         self,
@@ -50,7 +53,6 @@ class Execution:
         log: str,
         recording: task.Recording | None,
         cwd: str | None = None,
-        owner: int | None = None,
     ) -> None:
         self.order, self._reservation, self._log = order, reservation, log
         self._started, self._interrupted = time.time(), False
@@ -61,7 +63,7 @@ class Execution:
         with open(log, "ab", buffering=0) as output:
             self._log_start = output.tell()
             try:
-                self._process = subprocess.Popen(
+                self._process = task.start(
                     command,
                     shell=is_line,
                     executable=shutil.which("bash") if is_line and sys.platform != "win32" else None,
@@ -77,7 +79,7 @@ class Execution:
                 self._status = task.status_of_failed_start(error)
                 return
         try:
-            reservation._serve(self._process.pid, recording, owner)
+            reservation._serve(self._process.pid, recording, owner=os.getpid())
         except OSError as error:  # the job holds the lock itself, so it can run on
             warn(f"{order.job.label}: {error}")
 

@@ -37,11 +37,10 @@ def gpu_map(
         raise RuntimeError('call gpu_map under `if __name__ == "__main__":`, as each job imports your script')
     if options.keys() & {"resume", "dask"}:
         raise InputError("gpu_map keeps results in memory, so it takes neither resume nor dask")
-    # cloudpickle, where it is installed, also carries lambdas and a notebook's functions.
-    dumps = (importlib.import_module("cloudpickle") if importlib.util.find_spec("cloudpickle") else pickle).dumps
+    dumps = _pickler()
     setting = multiprocessing.spawn.get_preparation_data("accelprobe")
     del setting["authkey"]
-    if dumps is not pickle.dumps or getattr(function, "__module__", None) != "__main__":
+    if dumps is not pickle.dumps:  # it carries the script's functions itself
         setting = {key: value for key, value in setting.items() if not key.startswith("init_main")}
     home = str(Path(__file__).parents[3])
     with tempfile.TemporaryDirectory(prefix="accelprobe-") as folder:
@@ -62,8 +61,15 @@ def gpu_map(
     return [value for _, value in outcomes]
 
 
+def _pickler() -> Callable[[Any], bytes]:
+    """cloudpickle, where it is installed, also carries lambdas and a notebook's functions."""
+    module = importlib.import_module("cloudpickle") if importlib.util.find_spec("cloudpickle") else pickle
+    dumps: Callable[[Any], bytes] = module.dumps
+    return dumps
+
+
 def _outcome(path: Path, attempt: Attempt) -> tuple[bool, Any]:
-    if not attempt.exit_code:
+    if not attempt.exit_code and path.exists():
         return False, pickle.loads(path.read_bytes())
     last_words = Path(attempt.log or os.devnull).read_bytes()[-2000:].decode(errors="replace")
     cause = RuntimeError(f"the job exited with status {attempt.exit_code}:\n{last_words}")
@@ -86,8 +92,8 @@ def call() -> None:
     function, item = (pickle.loads(Path(folder, name).read_bytes()) for name in ("function", f"{number}.in"))
     _importing_main = False
     try:
-        output.write_bytes(pickle.dumps(function(item)))
+        output.write_bytes(_pickler()(function(item)))
     except Exception as error:
         traceback.print_exc()
-        output.write_bytes(pickle.dumps(error))
+        output.write_bytes(_pickler()(error))
         sys.exit(1)

@@ -16,18 +16,18 @@ LIMIT_MIB = 1024
 
 @dataclass(frozen=True)
 class Attempt:
-    """One run of one job. `exit_code` is None where the batch was interrupted."""
+    """One run of one job. `exit_code` is None if it was interrupted, and in attempt 0: "to be redone"."""
 
     key: str
     command: str
     attempt: int
     exit_code: Optional[int]
     started: float
-    seconds: float
-    host: str
-    devices: tuple[str, ...]
-    memory_mib: Optional[int]
-    out_of_memory: bool
+    seconds: float = 0.0
+    host: str = ""
+    devices: tuple[str, ...] = ()
+    memory_mib: Optional[int] = None
+    out_of_memory: bool = False
     log: Optional[str] = None
 
 

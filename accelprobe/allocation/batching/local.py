@@ -12,9 +12,10 @@ from accelprobe.allocation.batching.progress import Progress
 from accelprobe.allocation.floor import Floor
 from accelprobe.allocation.queueing import Waiter
 from accelprobe.allocation.reserving import Reservation
+from accelprobe.allocation.rooms import largest_size
 from accelprobe.errors import AcceleratorError, ReservationTimeout
 from accelprobe.logs import warn
-from accelprobe.usage import task
+from accelprobe.usage import signals, task
 
 INTERRUPTED = "interrupted"
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
@@ -35,7 +36,7 @@ class LocalBatch:
 
     def run(self) -> None:
         # A signal only sets a flag, so that it cannot fall between a job's start or end and the note of it.
-        with task.handling(STOP_SIGNALS, self._count_signal), task.keeping_exit_statuses():
+        with signals.handling(STOP_SIGNALS, self._count_signal), signals.keeping_exit_statuses():
             try:
                 with Floor(self._options.request) as floor:
                     self._work(floor)
@@ -51,7 +52,7 @@ class LocalBatch:
         progress, request = self._progress, self._options.request
         try:
             rooms = floor.candidates(request, floor.look()[1].rooms)
-            self._largest_mib = sorted(room.capacity_mib or 0 for room in rooms)[-request.gpus]
+            self._largest_mib = largest_size(rooms, request.gpus)
             if warning := floor.split_ledger_warning():
                 warn(warning)
             while progress.pending or self._running:
