@@ -77,13 +77,19 @@ def _source(arguments: Arguments) -> Any:
 
 
 def _count(arguments: Arguments) -> int:
-    from accelprobe.collect import depth
-    from accelprobe.probe import counting, filters, probing
+    from accelprobe.probe import counting
 
-    vendor = arguments.vendor and filters.parse_vendor(arguments.vendor)
+    vendor = arguments.vendor
+    if vendor:
+        from accelprobe.probe.filters import parse_vendor
+
+        vendor = parse_vendor(vendor)
     if (source := _source(arguments)) is None:
         print(counting.count_accelerators(arguments.kind, vendor, together=arguments.together))
         return 0
+    from accelprobe.collect import depth
+    from accelprobe.probe import probing
+
     inventory = probing.inventory_of(probing.evidence(source, depth.COUNT))
     print(inventory.count(vendor, kind=arguments.kind, together=arguments.together))
     if warning := counting.warning_for(inventory):

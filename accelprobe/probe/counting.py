@@ -18,12 +18,13 @@ if TYPE_CHECKING:
 _HEALTHY_SECONDS, _FAULT_SECONDS = 60.0, 2.0
 _PROBING = ("LD_LIBRARY_PATH", "ACCELPROBE_TIMEOUT")  # a change in these may change what a probe finds
 _WATCHED = (*_PROBING, *variables.SELECTING)
+_STORED_NAMES = _WATCHED if sys.platform == "win32" else tuple(map(os.fsencode, _WATCHED))
 
 pinned: Snapshot | None = None  # set by the pytest plugin, in place of this machine
 
 
 class _Answer:
-    def __init__(self, snapshot: Snapshot, inventory: Inventory | None, watched: list[str | None]) -> None:
+    def __init__(self, snapshot: Snapshot, inventory: Inventory | None, watched: list[object]) -> None:
         self.snapshot, self.inventory, self.watched = snapshot, inventory, watched
         self.expires = 0.0
         self.warning: str | None = None
@@ -52,8 +53,14 @@ def count_accelerators(kind: str, vendor: str | None = None, *, together: bool =
         return 0
 
 
+def _watched_values() -> list[object]:
+    """os.environ.get raises and catches an error for each unset name, which would be most of a repeat call."""
+    stored = getattr(os.environ, "_data", None)
+    return list(map(os.environ.get, _WATCHED) if stored is None else map(stored.get, _STORED_NAMES))
+
+
 def _is_current(answer: _Answer | None) -> bool:
-    return bool(answer and time.monotonic() < answer.expires and answer.watched == list(map(os.environ.get, _WATCHED)))
+    return bool(answer and time.monotonic() < answer.expires and answer.watched == _watched_values())
 
 
 def _recall() -> Inventory | None:
@@ -91,7 +98,7 @@ def _renew() -> Inventory | None:
 def _probe(machine: Machine, before: _Answer | None) -> _Answer:
     from accelprobe.collect import survey
 
-    started, watched = time.monotonic(), list(map(os.environ.get, _WATCHED))
+    started, watched = time.monotonic(), _watched_values()
     if before and started < before.expires and before.watched[: len(_PROBING)] == watched[: len(_PROBING)]:
         snapshot: Snapshot = {**before.snapshot, "env": variables.relevant(machine.env)}  # only a mask has changed
     else:

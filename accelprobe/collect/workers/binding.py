@@ -23,6 +23,21 @@ class CardLost(Exception):
     """Its argument is NVML's code."""
 
 
+def _defer_ctypes_util() -> None:
+    """pynvml imports find_library and never calls it. That import is half of this child's start-up."""
+
+    def find_library(name: str) -> str | None:
+        if sys.modules.get("ctypes.util") is stand_in:
+            del sys.modules["ctypes.util"]
+        import ctypes.util
+
+        return ctypes.util.find_library(name)
+
+    stand_in = type(sys)("ctypes.util")
+    vars(stand_in)["find_library"] = find_library
+    sys.modules.setdefault("ctypes.util", stand_in)
+
+
 def _import_binding() -> Any:
     """NVIDIA's pynvml, passing over any other of that name that stands before it on the path."""
     for _ in range(4):
@@ -53,6 +68,7 @@ def start(libraries: list[str]) -> Nvml | None:
         return None
     tell("nvml", path=loading.path_of(library, "nvmlShutdown"))
     tell(at="binding")
+    _defer_ctypes_util()
     binding = _import_binding()
     if binding is None:
         tell("nvml", outcome="absent", message="nvidia-ml-py is not installed, or does not import")
