@@ -21,7 +21,10 @@ SECONDS = 60
 
 
 def monitoring() -> list[str]:
-    hosts = {name: psutil.Popen(python(f"{code}\nimport time; time.sleep(600)")) for name, code in MONITORS.items()}
+    hosts = {
+        name: psutil.Popen(python(f"{code}\nimport time; time.sleep(600)"), stderr=subprocess.DEVNULL)
+        for name, code in MONITORS.items()
+    }
     time.sleep(5)
     families = {name: [host, *host.children()] for name, host in hosts.items()}
     before = {name: cpu_seconds(family) for name, family in families.items()}
@@ -38,6 +41,8 @@ def report(folder: Path) -> str:
     started = time.perf_counter()
     subprocess.run(["accelprobe", "report", folder, "-o", folder / "report.html"], check=True)
     built = time.perf_counter() - started
+    with opened(folder / "report.html"):  # the browser's own first start is not the page's time
+        pass
     with opened(folder / "report.html") as page:
         page.wait_for_selector("#timeline .hm")
         usable = page.evaluate("performance.now()") / 1000

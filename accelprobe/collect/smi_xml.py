@@ -28,6 +28,7 @@ _NO_VALUE = re.compile(
 _LOST = ("GPU is lost", "GPU requires reset", "Unknown Error")
 _COMPUTE_MODES = {"Default": 0, "Exclusive_Thread": 1, "Prohibited": 2, "Exclusive_Process": 3}
 _UNIFIED_MODELS = ("GB10", "Thor", "Orin")
+_READ = ("nvidia_smi_log", "gpu", "attached_gpus", "driver_version", "kmd_version", "cuda_version", "cuda_umd_version")
 _CHUNK = 1 << 16
 
 
@@ -40,7 +41,7 @@ def _clean(text: str) -> str:
     text = _COLOUR.sub("", text)
     start = _ROOT.search(text)
     body, end, _ = text[start.start() if start else 0 :].partition(_END)
-    body = _without_process_names(body)
+    body = _without_process_names(body if end else body[: body.rfind(">") + 1])  # half of a value is worse than none
     return _STRAY_BRACKET.sub("&lt;", _STRAY_AMPERSAND.sub("&amp;", _FORBIDDEN.sub("?", body))) + end
 
 
@@ -56,11 +57,11 @@ def _parser() -> Any:
         from xml.etree.ElementTree import XMLPullParser
 
         return XMLPullParser(events=("start", "end"))
-    return etree.XMLPullParser(events=("start", "end"), resolve_entities=False, no_network=True, load_dtd=False)
+    return etree.XMLPullParser(("start", "end"), tag=_READ, resolve_entities=False, no_network=True, load_dtd=False)
 
 
 def top_level(text: str) -> Iterator[tuple[Any, bool]]:
-    """Each child of the root with whether it is whole, and last the root itself. Damage ends the document."""
+    """The root's children that we read, and last the root, each with whether it is whole. Damage ends the document."""
     data, parser = _clean(text).encode(), _parser()
     open_elements: list[Any] = []
     try:
@@ -69,6 +70,8 @@ def top_level(text: str) -> Iterator[tuple[Any, bool]]:
                 parser.feed(data[offset : offset + _CHUNK])
             finally:
                 for event, element in parser.read_events():
+                    if element.tag not in _READ:
+                        continue
                     if event == "start":
                         open_elements.append(element)
                     elif open_elements.pop() is element and len(open_elements) <= 1:
@@ -76,8 +79,6 @@ def top_level(text: str) -> Iterator[tuple[Any, bool]]:
                         element.clear()
     except SyntaxError:  # both parsers' errors derive from it; the unfinished root tells the caller
         pass
-    if len(open_elements) > 2:
-        open_elements[-1].text = None  # half of a value is worse than none
     for element in reversed(open_elements[:2]):
         yield element, False
 

@@ -6,6 +6,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from accelprobe.errors import import_extra
+from accelprobe.usage.report import plotly_bundle
 from accelprobe.usage.report.rows import Row
 from accelprobe.usage.report.timeline import timeline
 
@@ -18,7 +19,7 @@ def _asset(name: str) -> str:
 
 
 def render(report: Report) -> str:
-    jinja2, plotly = (import_extra(name, "accelprobe[report]") for name in ("jinja2", "plotly.offline"))
+    jinja2 = import_extra("jinja2", "accelprobe[report]")
     data = {
         "columns": Row._fields,
         "rows": report.rows,
@@ -27,6 +28,6 @@ def render(report: Report) -> str:
     }
     template = jinja2.Environment(autoescape=True).from_string(_asset("page.html"))
     models = sorted({row.gpu for row in report.rows if row.gpu})
-    assets = {"style": _asset("page.css"), "script": _asset("page.js"), "plotly": plotly.get_plotlyjs()}
+    assets = {"style": _asset("page.css"), "script": _asset("page.js"), "plotly": plotly_bundle.script()}
     page: str = template.render(data=data, models=models, skipped=report.skipped, **assets)
     return page

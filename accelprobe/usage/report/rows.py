@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from accelprobe.usage.report.shape import DeviceUsage, Record
 
 _MOST_STEPS = 48
+_NUMBERS = (int, float)
 
 
 class Row(NamedTuple):
@@ -97,11 +98,8 @@ def _steps(device: Any) -> Steps:
         return []
     stride = len(ends) // _MOST_STEPS + 1
     pairs = zip(ends[stride - 1 :: stride], loads[stride - 1 :: stride])
-    return [(end, load) for end, load in pairs if _within(end, 1e9) and _within(load, 100)]
-
-
-def _within(value: Any, largest: float) -> bool:
-    return type(value) in (int, float) and 0 <= value <= largest
+    numbers = [pair for pair in pairs if type(pair[0]) in _NUMBERS and type(pair[1]) in _NUMBERS]
+    return [pair for pair in numbers if 0 <= pair[0] <= 1e9 and 0 <= pair[1] <= 100]
 
 
 def tell_models_apart(rows: list[Row]) -> list[Row]:
