@@ -31,11 +31,12 @@ def main(descriptor: str, path: str, pid: str, owner: str, root: str, *recording
 
 
 def _record(pid: int, root: str, path: str, name: str, interval: str) -> Callable[[], object]:
+    from accelprobe.allocation.floor import TICKET
     from accelprobe.collect import machine
     from accelprobe.usage.task import Recording
 
     machine.ROOT = root
-    markers = {name: value for name, value in os.environ.items() if name == "ACCELPROBE_RESERVATION"}
+    markers = {TICKET: os.environ[TICKET]}
     return Recording(path, name, float(interval)).start(pid, markers).stop
 
 

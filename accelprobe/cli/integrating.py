@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from typing import Any
 
 from accelprobe.cli.common import Arguments, add_json, command, to_json
@@ -26,7 +25,8 @@ def _flags(arguments: Arguments) -> int:
 
     flags = container_flags(arguments.runtime)
     document = {"schema": 1, "args": list(flags.args), "env": dict(flags.env)}
-    print(to_json(document) if arguments.json else shlex.join(flags.args))
+    # No word holds a space, and $( ) leaves Docker's quotation marks in place, as Docker needs them.
+    print(to_json(document) if arguments.json else " ".join(flags.args))
     return 0
 
 

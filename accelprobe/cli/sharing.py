@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import shlex
 import sys
 from typing import Any
@@ -126,25 +125,7 @@ def _jobs(arguments: Arguments) -> list[Any]:
         lines = commands.command_lines(files.read_text(arguments.file, _COMMANDS_LIMIT_MIB))
         work = commands.make_jobs((line, None) for line in lines)
     else:
-        cuts = [position for position, word in enumerate(words) if word in (":::", "::::")]
-        if unknown := [word for word in words if word in (":::+", "::::+")] + ["{%}"] * (
-            "{%}" in "".join(words[: (*cuts, 0)[0]])
-        ):
-            raise InputError(f"GNU parallel's {unknown[0]} is not supported")
-        if not cuts:
-            raise InputError("the command needs its inputs, after :::")
-        sources = []
-        for start, end in itertools.zip_longest(cuts, cuts[1:]):
-            inputs = words[start + 1 : end]
-            if words[start] == "::::":
-                inputs = [
-                    one
-                    for name in inputs
-                    for one in files.read_text(name, _COMMANDS_LIMIT_MIB).split("\n")
-                    if one.strip()
-                ]
-            sources.append(inputs)
-        work = commands.expand(words[: cuts[0]], sources)
+        work = commands.from_words(words, lambda name: files.read_text(name, _COMMANDS_LIMIT_MIB))
     if not work:
         raise InputError(f"{arguments.file or 'the list of inputs'} holds no job")
     return work

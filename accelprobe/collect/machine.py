@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 ROOT = ""  # what is put before /sys, /proc and /dev
 DEFAULT_TIMEOUT = 30.0
+LAYERS_SHARE = 0.85  # of the time that is left; the rest is for the layers below
 _LONGEST_TIMEOUT = 86400.0
 _READ_LIMIT = 1 << 20
 _MOST_ERRORS = 50

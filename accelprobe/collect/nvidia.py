@@ -5,6 +5,7 @@ from __future__ import annotations
 from accelprobe.collect import nvml, pci
 from accelprobe.collect.child import driver_is_stuck, not_started
 from accelprobe.collect.depth import CONFIRM, COUNT
+from accelprobe.collect.machine import LAYERS_SHARE
 from accelprobe.collect.nodes import minor_of
 from accelprobe.collect.worker import Worker
 
@@ -47,7 +48,7 @@ def _ask_layers(machine: Machine, snapshot: Snapshot, depth: int, meanwhile: Cal
     if _needs_proc(snapshot, depth):
         from accelprobe.collect import procfs
 
-        seconds = machine.remaining() * 0.85
+        seconds = machine.remaining() * LAYERS_SHARE
         if answering_layer(snapshot) or faulty_layer(snapshot):
             seconds = min(seconds / 2, _PROC_SECONDS)
         minors = {card.get("minor") for card in _listed(snapshot)}

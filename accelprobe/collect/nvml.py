@@ -6,6 +6,7 @@ import os
 import time
 
 from accelprobe.collect.child import not_started
+from accelprobe.collect.machine import LAYERS_SHARE
 from accelprobe.collect.worker import Worker
 
 TYPE_CHECKING = False
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from accelprobe.collect.machine import Machine
     from accelprobe.collect.shape import Card, Layer
 
-_SHARE_OF_TIME = 0.85  # the rest is for the layers below
 _MOST_ATTEMPTS = 4
 ERRORS = {
     1: "Uninitialized", 2: "Invalid Argument", 3: "Not Supported", 4: "Insufficient Permissions", 6: "Not Found",
@@ -42,7 +42,7 @@ def windows_folders(machine: Machine) -> tuple[str, str]:
 
 def ask(machine: Machine, health: bool, meanwhile: Callable[[], object]) -> tuple[Layer, Layer | None]:
     """NVML's answer and libcuda's. A step that crashes the child is left out of the next attempt."""
-    deadline = time.monotonic() + machine.remaining() * _SHARE_OF_TIME
+    deadline = time.monotonic() + machine.remaining() * LAYERS_SHARE
     crashed: dict[str, Layer] = {}
     known: dict[str, Any] = {}
     for _ in range(_MOST_ATTEMPTS):

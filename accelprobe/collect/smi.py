@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from accelprobe.collect import smi_text
 from accelprobe.collect.child import Child, not_started
+from accelprobe.collect.machine import LAYERS_SHARE
 from accelprobe.collect.nvml import windows_folders
 from accelprobe.text import decode, version_tuple
 
@@ -18,7 +19,6 @@ _FOLDERS = (
     "/usr/lib/nvidia/current", "/run/nvidia/driver/usr/bin", "/run/current-system/sw/bin",
     "/home/kubernetes/bin/nvidia/bin", "/var/lib/nvidia/bin",
 )  # fmt: skip
-_SHARE_OF_TIME = 0.85
 
 
 def find(machine: Machine) -> str | None:
@@ -27,7 +27,7 @@ def find(machine: Machine) -> str | None:
     return machine.find_program("nvidia-smi", _FOLDERS)
 
 
-def run_tool(machine: Machine, *argv: str, share: float = _SHARE_OF_TIME) -> tuple[str, Layer | None]:
+def run_tool(machine: Machine, *argv: str, share: float = LAYERS_SHARE) -> tuple[str, Layer | None]:
     """What a program printed on both streams, and why it did not end by itself."""
     try:
         child = Child(machine, argv)

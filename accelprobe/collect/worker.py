@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from accelprobe.collect.machine import Machine
 
 _HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# For `python -c`, which would let a user's random.py hide the real one.
+WITHOUT_CWD = "import sys; sys.path[:] = filter(None, sys.path)"
 # Our own folder is on the path only while the package is imported, as it may be the working directory.
 _BOOT = """import sys
 sys.path[:] = [*filter(None, sys.path), sys.argv[1]]

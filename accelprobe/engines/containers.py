@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from accelprobe.probe.live import current_inventory
 from accelprobe.resolve.environment import CONTAINER_PREFIXES, plain_masks
 from accelprobe.resolve.model import UsableDevice
 
+_SHARE = ("ACCELPROBE_MEMORY_MIB", "ACCELPROBE_MEMORY_FRACTION")
 RUNTIMES = ("docker", "podman", "singularity", "apptainer")
 
 
@@ -27,11 +29,14 @@ def container_flags(runtime: str, devices: Sequence[UsableDevice] | None = None)
         raise InputError(
             f"{runtime!r} is no container runtime that accelprobe knows; choose from {', '.join(RUNTIMES)}"
         )
+    share: list[str] = []
     if devices is None:
+        share = [word for name in _SHARE if name in os.environ for word in ("--env", f"{name}={os.environ[name]}")]
         devices = [device for device in current_inventory().usable if device.kind == "gpu"]
     if runtime in ("singularity", "apptainer"):
-        return _sharing_dev(devices)
-    return ContainerFlags((*_nvidia(runtime, devices), *_by_node(runtime, devices)), {})
+        flags = _sharing_dev(devices)
+        return ContainerFlags((*flags.args, *share), flags.env)
+    return ContainerFlags((*_nvidia(runtime, devices), *_by_node(runtime, devices), *share), {})
 
 
 def _sharing_dev(devices: Sequence[UsableDevice]) -> ContainerFlags:

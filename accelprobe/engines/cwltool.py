@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from accelprobe.logs import warn
 from accelprobe.probe import filters
 from accelprobe.probe.probing import Source, detect, evidence
 from accelprobe.probe.requirements import CheckResult, check
+from accelprobe.resolve.masks import CUDA, HIP, ROCR
 
 __all__ = ["check_requirement", "cuda_check", "cuda_version_and_device_count", "install"]
 
@@ -54,9 +56,23 @@ def cuda_check(cuda_req: Mapping[str, Any], requestCount: int) -> int:
 def install() -> None:
     """Makes this process's cwltool use these functions. Two of its modules import them by name."""
     import cwltool.executors
-    import cwltool.job  # noqa: F401
+    import cwltool.job
 
     for name in ("cwltool.cuda", "cwltool.executors", "cwltool.job"):
         for function in (cuda_check, cuda_version_and_device_count):
             if hasattr(sys.modules[name], function.__name__):
                 setattr(sys.modules[name], function.__name__, function)
+    _keep_the_masks(cwltool.job.JobBase)
+
+
+def _keep_the_masks(job_class: Any) -> None:
+    """cwltool clears a tool's environment. Under Docker it must stay so: `--gpus N` may pick other cards."""
+    prepare = job_class.prepare_environment
+
+    def with_the_masks(job: Any, *arguments: Any, **keywords: Any) -> None:
+        prepare(job, *arguments, **keywords)
+        if not any(base.__name__ == "DockerCommandLineJob" for base in type(job).__mro__):
+            masks = {name: os.environ[name] for name in (CUDA, ROCR, HIP, "CUDA_DEVICE_ORDER") if name in os.environ}
+            job.environment = {**masks, **job.environment}
+
+    job_class.prepare_environment = with_the_masks

@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 
+from accelprobe.collect.worker import WITHOUT_CWD
 from accelprobe.files import FilePath
 
 
@@ -15,8 +16,11 @@ def on_gpu(command: str, *, share: bool = False, records: FilePath | None = "gpu
     Only a rule's own command can see its resources, so the reservation cannot go in `shell.prefix`.
     """
     request = "--memory {resources.gpu_mem_mb}M" if share else "--gpus {resources.gpu}"
-    recording = f" --record {_literal(os.path.join(os.path.abspath(records), ''))}" if records else ""
-    reserve = f"{_literal(sys.executable)} -m accelprobe reserve {request} --name {{rule}}{recording} --pid $$"
+    recording = f" --record {_literal(os.path.join(records, ''))}" if records else ""
+    # Snakemake reruns a job whose command has changed, so the command must hold no path of this machine.
+    os.environ["ACCELPROBE_PYTHON"] = sys.executable
+    program = _literal(f"{WITHOUT_CWD}; from accelprobe.cli import main; sys.exit(main())")
+    reserve = f'"$ACCELPROBE_PYTHON" -c {program} reserve {request} --name {{rule}}{recording} --pid $$'
     return f'eval "$({reserve} || echo exit $?)"\n{command}'
 
 

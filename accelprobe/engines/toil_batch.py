@@ -9,6 +9,7 @@ from typing import Any
 from toil.batchSystems.abstractBatchSystem import InsufficientSystemResources
 from toil.batchSystems.singleMachine import SingleMachineBatchSystem
 
+from accelprobe.collect.worker import WITHOUT_CWD
 from accelprobe.engines import toil as accelerators
 
 
@@ -21,7 +22,8 @@ class AccelprobeBatchSystem(SingleMachineBatchSystem):  # type: ignore[misc]
     def issueBatchJob(self, command: str, job_desc: Any, job_environment: dict[str, str] | None = None) -> Any:
         _, is_worker, arguments = command.partition("_toil_worker ")
         if is_worker and not self.debugWorker:
-            command = f"{shlex.quote(sys.executable)} -m accelprobe.engines.toil_worker {arguments}"
+            call = f"from accelprobe.engines.toil_worker import main; main({'toil.cwl.cwltoil' in sys.modules})"
+            command = f"{shlex.quote(sys.executable)} -c {shlex.quote(f'{WITHOUT_CWD}; {call}')} {arguments}"
         return super().issueBatchJob(command, job_desc, job_environment)
 
     @classmethod

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from accelprobe.collect import pci
 from accelprobe.resolve import jobs, masks, obstacles
+from accelprobe.resolve.masks import HIP, ROCR
 from accelprobe.resolve.model import Device, UsableDevice
 from accelprobe.resolve.share import Share, settle
 from accelprobe.text import whole_number
@@ -16,7 +17,7 @@ from accelprobe.text import whole_number
 if TYPE_CHECKING:
     from accelprobe.collect.shape import KfdNode, PciDevice, Snapshot
 
-ROCR, HIP, KFD_NODE = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "/dev/kfd"
+KFD_NODE = "/dev/kfd"
 # The graphics of Ryzen processors have PCI ids from 0x1100 to 0x1fff, and those of older ones from 0x9600 up.
 # Ryzen AI Max is left out, as people buy it for its GPU.
 _RYZEN_AI_MAX = 0x1586

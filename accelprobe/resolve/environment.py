@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from accelprobe.resolve.masks import CUDA, HIP, ROCR
 from accelprobe.resolve.model import Device, UsableDevice
 
-_CUDA, _ROCR, _HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 _PLAIN_MASKS = {
-    "nvidia": _CUDA, "amd": _ROCR, "intel": "ZE_AFFINITY_MASK", "gaudi": "HABANA_VISIBLE_MODULES",
+    "nvidia": CUDA, "amd": ROCR, "intel": "ZE_AFFINITY_MASK", "gaudi": "HABANA_VISIBLE_MODULES",
     "neuron": "NEURON_RT_VISIBLE_CORES", "tpu": "TPU_VISIBLE_CHIPS",
 }  # fmt: skip
 # These reach into a container even under --cleanenv.
@@ -24,9 +24,9 @@ def plain_masks(devices: Sequence[UsableDevice], present: Sequence[Device]) -> d
             masks[variable] = ",".join(ids)
     if amd := sum(device.vendor == "amd" for device in devices):
         # HIP indexes what ROCr has left, so an inherited value would now mean other cards.
-        masks[_HIP] = ",".join(map(str, range(amd)))
-        masks.setdefault(_CUDA, masks[_HIP])
-    return masks if devices else {_CUDA: "", **masks}
+        masks[HIP] = ",".join(map(str, range(amd)))
+        masks.setdefault(CUDA, masks[HIP])
+    return masks if devices else {CUDA: "", **masks}
 
 
 def mask_variables(devices: Sequence[UsableDevice], present: Sequence[Device]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Callable, NamedTuple
 
 from accelprobe.resolve.model import Device
 
-CUDA = "CUDA_VISIBLE_DEVICES"
+CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 HIDES_ALL, INVALID, REPEAT, TRAILING_TEXT = "hides-all", "invalid", "repeat", "trailing-text"
 SKIPPED = "skipped"
 _LEADING_NUMBER = re.compile(r"\s*([+-]?)0*([0-9]+)(.*)", re.ASCII | re.DOTALL)

@@ -13,7 +13,7 @@ from typing import Any, Callable, TypeVar, cast
 
 from accelprobe import files
 from accelprobe.errors import InputError
-from accelprobe.usage.run import Callback, Run, Settings
+from accelprobe.usage.watching import Callback, Settings, Watch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,11 +38,11 @@ class Monitor:
         if not 0 < interval < 1e6:
             raise InputError(f"the interval must be a number of seconds above 0, not {interval!r}")
         self._settings = Settings(interval, name, pid, log_every, callback, os.path.abspath(path) if path else None)
-        self._run: Run | None = None
+        self._run: Watch | None = None
 
     def start(self) -> Monitor:
         if not self._run or self._run.ended is not None:
-            self._run = Run(self._settings)
+            self._run = Watch(self._settings)
             atexit.register(self.stop)
         return self
 
@@ -70,7 +70,7 @@ class Monitor:
         finally:
             self.mark(outer)
 
-    def _started(self) -> Run:
+    def _started(self) -> Watch:
         if not self._run:
             raise RuntimeError("this Monitor has not been started")
         return self._run

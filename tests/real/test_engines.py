@@ -71,6 +71,12 @@ def test_toil_stays_in_slurms_allocation(toil, scenario, cards, stock_too):
     assert (devices(stock), most_on_a_device(stock) > 1) == ({min(cards)}, not stock_too)
 
 
+def test_a_gpu_job_is_not_chained_into_a_worker_without_one(toil):
+    workflow = toil.folder / "workflow.py"
+    workflow.write_text(workflow.read_text().replace("range(4)", "range(1)"))
+    assert devices(toil.run("four-2080ti", "sh run.sh").jobs) == {"gpu0"}
+
+
 def test_a_program_like_cactus_and_its_docker_call(engines):
     (engines.folder / "cactus.py").write_text(f"OUTPUT = {str(engines.folder / 'docker')!r}\n{LIKE_CACTUS}")
     done = engines.run("cactus-node", "accelprobe launch -- cactus.py ./jobstore --retryCount 0")
@@ -83,9 +89,10 @@ def test_toils_cwl_and_wdl_runners_take_the_flag(engines):
     (engines.folder / "w.wdl").write_text(
         "version 1.1\nworkflow w { call t }\ntask t { command <<< true >>>\n runtime { gpu: true\n container: 'x' } }"
     )
-    cwl = "toil-cwl-runner --batchSystem accelprobe --enable-ext --preserve-entire-environment --no-container tool.cwl"
+    cwl = "toil-cwl-runner --batchSystem accelprobe --enable-ext --retryCount 0 tool.cwl"
     done = engines.run("slurm-no-cgroup", cwl)
     assert devices(done.jobs) == {"gpu6"}, done.stderr
+    assert engines.run("two-k80", cwl).jobs == []
     assert "without --nv" in engines.run("singularity-no-nv", "toil-wdl-runner --batchSystem accelprobe w.wdl").stderr
 
 

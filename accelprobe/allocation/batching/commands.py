@@ -76,6 +76,22 @@ def command_lines(text: str) -> list[str]:
     return [command for command in (*commands, begun.strip()) if command]
 
 
+def from_words(words: Sequence[str], read: Callable[[str], str]) -> list[Job]:
+    """`CMD ::: INPUT... :::: FILE...`, as on GNU parallel's command line."""
+    cuts = [position for position, word in enumerate(words) if word in (":::", "::::")]
+    if not cuts:
+        raise InputError("the command needs its inputs, after :::")
+    if {":::+", "::::+"} & set(words) or any("{%}" in word for word in words[: cuts[0]]):
+        raise InputError("GNU parallel's :::+ and {%} are not supported")
+    sources = []
+    for start, end in itertools.zip_longest(cuts, cuts[1:]):
+        inputs = words[start + 1 : end]
+        if words[start] == "::::":
+            inputs = [line for name in inputs for line in read(name).split("\n") if line.strip()]
+        sources.append(inputs)
+    return expand(words[: cuts[0]], sources)
+
+
 def expand(template: Command, sources: Sequence[Sequence[str]]) -> list[Job]:
     """One job for each combination of inputs, with GNU parallel's placeholders filled in."""
     words = [template] if isinstance(template, str) else [os.fspath(word) for word in template]

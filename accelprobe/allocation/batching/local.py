@@ -19,7 +19,7 @@ from accelprobe.usage import signals, task
 
 INTERRUPTED = "interrupted"
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
-_GRACE_SECONDS = 5.0
+GRACE_SECONDS = 5.0
 
 
 class _Stopped(Exception):
@@ -110,6 +110,6 @@ class LocalBatch:
         for forcibly in (False, True):
             for execution in ending:
                 execution.end(forcibly)
-            deadline = time.monotonic() + _GRACE_SECONDS
+            deadline = time.monotonic() + GRACE_SECONDS
             while self._running and time.monotonic() < deadline and (forcibly or self._signals < 2):
                 self._collect(0.05)

@@ -10,6 +10,7 @@ from accelprobe.diagnosis.model import ERROR, NOTE, WARNING
 from accelprobe.diagnosis.rule import MASK, Seen, finding
 from accelprobe.diagnosis.rules.scheduler import job_lacks_gpus
 from accelprobe.resolve import masks, obstacles
+from accelprobe.resolve.masks import ROCR
 from accelprobe.text import plural
 
 _PROBLEMS = {
@@ -19,7 +20,6 @@ _PROBLEMS = {
     masks.TRAILING_TEXT: ("has {}, of which only the first number counts", "entries take commas between them"),
 }
 _NUMBERED_BY_CUDA = (None, obstacles.MASKED, obstacles.NOT_ALLOCATED, obstacles.PROHIBITED, obstacles.CUDA_FAILED)
-ROCR = "ROCR_VISIBLE_DEVICES"
 
 
 def _faulty(case: Case, *problems: str) -> list[masks.Mask]:
@@ -65,7 +65,7 @@ def mask_hides_all(case: Case) -> Iterator[Seen]:
             [f"ROCm numbers the integrated graphics too, and the mask leaves out {listing(cards)}"],
             [
                 *(fixes.unset_variable(case, mask.variable) for mask in readings),
-                cards[0].uuid and fixes.set_variable(case, "ROCR_VISIBLE_DEVICES", cards[0].uuid),
+                cards[0].uuid and fixes.set_variable(case, ROCR, cards[0].uuid),
             ],
         )
 
@@ -157,6 +157,6 @@ def integrated_gpu_visible(case: Case) -> Iterator[Seen]:
         yield Seen(
             "ROCm programs also see the processor's integrated graphics",
             [f"the KFD topology lists {listing(f'{card} ({card.architecture})' for card in cards)}"],
-            [fixes.set_variable(case, "ROCR_VISIBLE_DEVICES", ",".join(own))],
+            [fixes.set_variable(case, ROCR, ",".join(own))],
             WARNING,
         )

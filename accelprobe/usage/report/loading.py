@@ -9,7 +9,7 @@ from typing import Any
 from accelprobe import files, shapes
 from accelprobe.errors import InputError
 from accelprobe.usage.report.shape import Record
-from accelprobe.usage.run import SCHEMA
+from accelprobe.usage.watching import SCHEMA
 
 LIMIT_MIB = 32
 

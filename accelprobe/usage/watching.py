@@ -46,7 +46,7 @@ class Settings(NamedTuple):
     markers: dict[str, str] | None = None  # variables that the task's processes carry
 
 
-class Run:
+class Watch:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._machine = settings, Machine()
         self.owner = os.getpid()

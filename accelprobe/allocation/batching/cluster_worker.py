@@ -1,0 +1,81 @@
+"""The half of a Dask batch that runs on a worker."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+import time
+from typing import NamedTuple
+
+from accelprobe.allocation.batching.execution import Execution, Order
+from accelprobe.allocation.batching.joblog import Attempt
+from accelprobe.allocation.batching.local import GRACE_SECONDS
+from accelprobe.allocation.batching.progress import Options
+from accelprobe.allocation.floor import Floor
+from accelprobe.allocation.queueing import Waiter
+from accelprobe.allocation.request import Request
+from accelprobe.allocation.reserving import Reservation
+from accelprobe.allocation.rooms import largest_size
+from accelprobe.errors import AcceleratorError, ReservationTimeout
+from accelprobe.usage import task
+
+_TURN_SECONDS = 1.0  # how long a job waits on one machine before Dask may try another
+_LOG_LIMIT = 16 << 20
+_executions: dict[Execution, str] = {}  # the jobs that run here, each with its batch
+_stopped: set[str] = set()
+
+
+class Returned(NamedTuple):
+    attempt: Attempt
+    log: bytes
+    record: bytes | None
+
+
+def offer(request: Request) -> int | str:
+    with Floor(request) as floor:
+        try:
+            rooms = floor.candidates(request, floor.look()[1].rooms)
+        except AcceleratorError as error:
+            return str(error)
+    return max(largest_size(rooms, request.gpus), request.memory_mib or 0)
+
+
+def execute(batch: str, order: Order, options: Options, cwd: str) -> Returned:
+    from distributed import Reschedule, secede
+
+    name, request = options.name or order.job.program, options.request._replace(memory_mib=order.memory_mib)
+    try:
+        with Floor(request) as floor:
+            waiter = Waiter(floor, request, f"{name} {order.job.label}", None, quiet=True)
+            reservation = Reservation(floor.inventory, *waiter.acquire(_TURN_SECONDS))
+    except AcceleratorError as error:
+        time.sleep(0 if isinstance(error, ReservationTimeout) else _TURN_SECONDS)
+        raise Reschedule from None
+    secede()  # the GPUs limit how many jobs run, not the worker's threads
+    with reservation, tempfile.TemporaryDirectory(prefix="accelprobe-") as folder:
+        log, record = os.path.join(folder, "log"), os.path.join(folder, "record.json")
+        recording = task.Recording(record, name, options.interval) if options.records else None
+        execution = Execution(order, reservation, log, recording, cwd if os.path.isdir(cwd) else None)
+        _executions[execution] = batch
+        try:
+            if batch in _stopped:
+                execution.end(forcibly=True)
+            attempt = execution.wait()
+        finally:
+            del _executions[execution]
+        return Returned(attempt, _tail(log), _tail(record) if os.path.exists(record) else None)
+
+
+def _tail(path: str) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(skipped := max(0, os.path.getsize(path) - _LOG_LIMIT))
+        return f"[accelprobe: the first {skipped} bytes are left out]\n".encode() * bool(skipped) + file.read()
+
+
+def stop(batch: str) -> None:
+    _stopped.add(batch)
+    for execution, owner in list(_executions.items()):
+        if owner == batch:
+            execution.end(forcibly=False)
+            threading.Timer(GRACE_SECONDS, execution.end, (True,)).start()
