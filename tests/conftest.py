@@ -1,10 +1,14 @@
 import shutil
+import signal
 import sys
 
 import pytest
 from hypothesis import settings
 
 from tests.support.machine import FakeMachine
+
+# A shell ignores SIGINT in a background job, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)

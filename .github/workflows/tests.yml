@@ -30,5 +30,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.9"
-      - run: python -m pip install --editable ".[test]" nvidia-ml-py==11.450.129 lxml==4.6.3
+      - run: python -m pip install --editable ".[test]" nvidia-ml-py==11.515.48 lxml==4.6.3
       - run: python -m pytest --numprocesses 2
