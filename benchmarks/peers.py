@@ -24,13 +24,17 @@ def ask_all() -> dict[str, Any]:
     for name, code in {**PEERS, "diagnose": CONFIRMED}.items():
         try:
             done = subprocess.run(
-                python(f"{code}\nprint(n)"), cwd="/tmp", capture_output=True, text=True, timeout=PATIENCE_SECONDS
+                python(f"{code}\nprint('count:', n)"),
+                cwd="/tmp",
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE_SECONDS,
             )
         except subprocess.TimeoutExpired:
             answers[name] = ["hung", False]
             continue
         said = any(line.strip() and "Warning" not in line and "import" not in line for line in done.stderr.splitlines())
-        answers[name] = ["raised" if done.returncode else int(done.stdout.split()[-1]), said]
+        answers[name] = ["raised" if done.returncode else int(done.stdout.split("count:")[-1].split()[0]), said]
     return answers
 
 
