@@ -94,8 +94,15 @@ def waiters() -> str:
 
 
 def many_inputs() -> str:
-    each = [1000 * _batch("--", "true", ":::", *map(str, range(count))) / count for count in (1000, 10000)]
-    return "each job costs {:.1f} ms of 1,000 inputs, and {:.1f} ms of 10,000".format(*each)
+    """The machine's speed drifts, so the small batch is run five times before the large one, and five times after."""
+
+    def each_ms(count: int) -> float:
+        return 1000 * _batch("--", "true", ":::", *map(str, range(count))) / count
+
+    before, large, after = [each_ms(1000) for _ in range(5)], each_ms(10000), [each_ms(1000) for _ in range(5)]
+    small = before + after
+    spread = f"{min(small):.1f} to {max(small):.1f}"
+    return f"each job costs {statistics.mean(small):.1f} ms of 1,000 inputs ({spread}), and {large:.1f} ms of 10,000"
 
 
 if __name__ == "__main__":
