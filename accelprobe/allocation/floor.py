@@ -32,7 +32,7 @@ class View(NamedTuple):
 class Floor:
     def __init__(self, request: Request | None = None) -> None:
         self.inventory = live.current_inventory(needs_capability=bool(request and request.capability))
-        self.devices = [device for device in self.inventory.usable if device.kind == "gpu"]
+        self.devices = self.inventory._gpus
         self.ledger = Ledger()
         self.sampler = live.sampler_for(self.inventory, self.devices, Machine(), load=False)
 

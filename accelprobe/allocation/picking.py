@@ -62,6 +62,6 @@ def free_memory() -> list[int | None]:
     """The free MiB of each usable GPU, in the order that CUDA will number them."""
     inventory = live.current_inventory(needs_cuda_order=True)
     order = {bus: position for position, bus in enumerate(inventory._cuda_order)}
-    gpus = [device for device in inventory.usable if device.kind == "gpu"]
+    gpus = inventory._gpus
     gpus.sort(key=lambda device: order.get(device.card.pci_bus_id or "", len(order)))
     return [device.memory_free_mib for device in gpus]

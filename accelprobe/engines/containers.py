@@ -32,7 +32,7 @@ def container_flags(runtime: str, devices: Sequence[UsableDevice] | None = None)
     share: list[str] = []
     if devices is None:
         share = [word for name in _SHARE if name in os.environ for word in ("--env", f"{name}={os.environ[name]}")]
-        devices = [device for device in current_inventory().usable if device.kind == "gpu"]
+        devices = current_inventory()._gpus
     if runtime in ("singularity", "apptainer"):
         flags = _sharing_dev(devices)
         return ContainerFlags((*flags.args, *share), flags.env)

@@ -171,7 +171,7 @@ def _of_one_vendor(devices: Sequence[UsableDevice]) -> list[UsableDevice]:
 
 
 def _judge(inventory: Inventory, gpus: int, tests: list[_Test], counts_instances: bool) -> CheckResult:
-    usable = [device for device in inventory.usable if device.kind == "gpu"]
+    usable = inventory._gpus
     sound = [device for device in usable if not needs_repair(device.card)]
     fit = candidates = [device for device in sound if counts_instances or not device.mig]
     offered = len(_of_one_vendor(candidates))

@@ -144,6 +144,10 @@ class Inventory:
         return tuple(device.id for device in self.usable)
 
     @property
+    def _gpus(self) -> list[UsableDevice]:
+        return [device for device in self.usable if device.kind == "gpu"]
+
+    @property
     def diagnosis(self) -> Diagnosis:
         """From the evidence already gathered: no further probe is made."""
         return self._diagnose(self)

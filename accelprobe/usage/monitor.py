@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any, Callable, TypeVar, cast
 
 from accelprobe import files
-from accelprobe.errors import InputError
+from accelprobe.usage.task import check_interval
 from accelprobe.usage.watching import Callback, Settings, Watch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -35,8 +35,7 @@ class Monitor:
         callback: Callback | None = None,
         path: files.FilePath | None = None,
     ) -> None:
-        if not 0 < interval < 1e6:
-            raise InputError(f"the interval must be a number of seconds above 0, not {interval!r}")
+        check_interval(interval)
         self._settings = Settings(interval, name, pid, log_every, callback, os.path.abspath(path) if path else None)
         self._run: Watch | None = None
 

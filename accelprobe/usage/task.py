@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
 
+def check_interval(interval: float) -> None:
+    if not 0 < interval < 1e6:
+        raise InputError(f"the interval must be a number of seconds above 0, not {interval!r}")
+
+
 class Recording(NamedTuple):
     """Where and how a task is to be recorded."""
 
@@ -30,8 +35,7 @@ class Recording(NamedTuple):
     interval: float = 1.0
 
     def check(self) -> Recording:
-        if not 0 < self.interval < 1e6:
-            raise InputError(f"the interval must be a number of seconds above 0, not {self.interval!r}")
+        check_interval(self.interval)
         if self.path == "-":
             raise InputError("a record is rewritten as the task runs, so it needs a file, and not -")
         import accelprobe.usage.monitor  # noqa: F401  # now, or the task's first moments would go uncounted

@@ -119,7 +119,7 @@ class Watch:
 
     def _find_devices(self) -> tuple[Inventory, Sequence[UsableDevice]]:
         inventory = inventory_of(counting.pinned or survey.take(self._machine, depth.COUNT))
-        devices = [device for device in inventory.usable if device.kind == "gpu"]
+        devices = inventory._gpus
         self._assigned = bool(inventory._masks) or any(card.obstacle in _WITHHELD for card in inventory.devices)
         return inventory, devices
 

@@ -16,7 +16,7 @@ from accelprobe.allocation.queueing import check_timeout
 from accelprobe.allocation.request import make_request
 from accelprobe.errors import InputError
 from accelprobe.files import FilePath
-from accelprobe.usage.task import Recording
+from accelprobe.usage.task import check_interval
 
 DEFAULT_LOGS = "accelprobe-logs"
 _MOST_AT_ONCE = 128
@@ -62,7 +62,9 @@ def run_jobs(
     if retries < 0 or (jobs is not None and jobs < 1):
         raise InputError("the number of retries cannot be negative, and at least one job must run at a time")
     check_timeout(timeout)
-    Recording("", "", interval).check()
+    check_interval(interval)
+    if record:
+        import accelprobe.usage.monitor  # noqa: F401  # now, or the first job's first moments would go uncounted
     options = Options(
         request=make_request(gpus, memory, **choice),
         timeout=timeout,
