@@ -158,3 +158,13 @@ def test_an_unknown_wording_of_a_known_trouble_is_called_a_guess(line, code):
     done = cli("explain", "-", input=f"step 1\n{line}\n")
     assert done.stdout.startswith("accelprobe does not know this wording") and f"line 2: {line}" in done.stdout
     assert accelprobe.explain(line)[0].code == code
+
+
+def test_what_jax_prints_around_a_failed_plugin_yields_to_the_cause():
+    """As JAX 0.11 printed it beside a sound install, when the mask named no card."""
+    fallback = "An NVIDIA GPU may be present on this machine, but a CUDA-enabled jaxlib is not installed."
+    log = f"""Jax plugin configuration error: Exception when calling jax_plugins.xla_cuda13.initialize()
+RuntimeError: jaxlib/cuda/versions_helpers.cc:135: operation cuInit(0) failed: CUDA_ERROR_NO_DEVICE
+{fallback} Falling back to cpu."""
+    assert "mask-invalid" in codes(log) and not {"framework-broken", "framework-cpu-only"} & {*codes(log)}
+    assert codes(fallback)[0] == "framework-cpu-only"

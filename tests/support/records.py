@@ -11,6 +11,13 @@ _HUNG_MS = 600_000  # Playwright gives up after 30 s, which a loaded machine can
 HOSTILE = "=cmd|'</script><img src=x onerror=console.error(1)>'\t\x1b"
 _CARDS_OWN = {"attribution": "device"}
 _ONE_CORE = {"cpu_cores_mean": 1.0, "cpu_cores_available": 16}
+
+
+def _on_the_card_from(second):
+    series = {"seconds": [second, 3600], "utilization": [0, 20], "memory_used_peak_mib": [0, 3000]}
+    return {"util": 15, "device": {"series": series}, **_ONE_CORE}
+
+
 # The runs of one task, and the --memory and a part of the remark that they should get.
 ADVICE_CASES = [
     ([{"peak": 3000}, {"peak": 8900}], "10G", None),
@@ -21,6 +28,9 @@ ADVICE_CASES = [
     ([{"peak": 8900, "device": _CARDS_OWN, "exit_code": 1}], "10G", "upper bound; sized from a run that died"),
     ([{"peak": 8900, "device": _CARDS_OWN}, {"peak": 3000}], "3584M", "are left out"),
     ([{"peak": 80000}], "80281M", "filled its card"),
+    ([{"peak": 107986, "total": 143771}], "124416M", "as JAX does"),
+    ([_on_the_card_from(2000)], "3584M", "waits for it to start"),
+    ([_on_the_card_from(900)], "3584M", "load data with more workers"),
     ([{"util": 15, **_ONE_CORE}], "3584M", "load data with more workers"),
     ([{"util": 15, "cpu_cores_mean": 3.9, "cpu_cores_available": 4}], "3584M", "all of the task's cores are busy"),
     ([{"util": 15, "cpu_cores_mean": 0.2}], "3584M", None),

@@ -132,6 +132,13 @@ MESSAGES = [
         no GPU backend was provided
         jax.devices()* [CpuDevice(
     """, Weight.VAGUE, _JAX),
+    # JAX prints these around any failure of its plugin, so another line of the log says more.
+    message("framework-broken framework-library-missing container-no-gpu", """
+        Jax plugin configuration error
+    """, Weight.GENERAL, _JAX),
+    message("framework-cpu-only framework-broken mask-hides-all mask-invalid", """
+        a CUDA-enabled jaxlib is not installed
+    """, Weight.GENERAL, _JAX),
     message("framework-library-missing framework-library-shadowed", """
         Unable to load cu* Is it installed?
         Outdated cu* installation found

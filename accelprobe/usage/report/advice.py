@@ -17,6 +17,7 @@ HEADROOM = 1.15  # samples miss brief peaks, and the next input may be larger
 STEP_MIB = 256
 USABLE = 0.98  # the driver keeps the rest of a card
 FULL_PERCENT = 90
+JAX_PERCENT = (74, 78)  # its pool is 75% of what CUDA offers, and its context comes on top
 REMARKS = {
     "no_gpu": "ran where there was no GPU",
     "untouched": "never touched the GPU",
@@ -27,6 +28,8 @@ REMARKS = {
     "died": "sized from a run that died, so the real peak may be higher",
     "some_died": "some runs failed or were cut short, so the real peak may be higher",
     "full": "it filled its card, as TensorFlow does whatever it needs",
+    "like_jax": "it took three quarters of its card, as JAX does unless XLA_PYTHON_CLIENT_PREALLOCATE=false",
+    "late": "the GPU mostly waits for it to start, so give each run more work, or run several on a card",
     "all_cores": "starved of CPU: the GPU waits while all of the task's cores are busy, so give it more",
     "few_cores": "probably starved of CPU: the GPU waits while its threads are busy, so load data with more workers",
 }
@@ -62,6 +65,9 @@ def starvation(row: Row) -> str | None:
     cores, measured = row.cpu_cores_mean or 0, row.card_hours - row.unmeasured_hours
     if row.untouched or not row.idle_hours or row.idle_hours < measured / 2:
         return None
+    unused_seconds = row.hours * 3600 * (1 - (row.utilization_mean or 0) / 100)
+    if (row.seconds_before_gpu or 0) > unused_seconds / 2:  # as when it imports a framework, which no worker speeds up
+        return "late"
     on_its_card = row.hours / row.card_hours  # tasks, which are taken to be alike and to share its cores
     if cores * on_its_card >= _BUSY_CORE * (row.cpu_cores_available or math.inf):
         return "all_cores"
@@ -114,6 +120,7 @@ def _remarks(rows: list[Row], top: Row | None, some_left_out: bool) -> Iterator[
             "died": top.failure,
             "some_died": not top.failure and any(row.failure for row in rows),
             "full": is_own and (top.memory_peak_percent or 0) >= FULL_PERCENT,
+            "like_jax": is_own and JAX_PERCENT[0] <= (top.memory_peak_percent or 0) <= JAX_PERCENT[1],
         }
         yield from filter(applies.get, applies)
     starved = [(row.hours, kind) for row in rows if (kind := starvation(row))]

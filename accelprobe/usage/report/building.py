@@ -73,8 +73,9 @@ def report(*paths: FilePath) -> Report:
     rows, curves = [], []
     for record, path in load(found, skipped):
         for row, device in rows_of(nextflow.join(record, path, trace), path):
-            rows.append(row)
             curves.append(curves_of(record, device, max(_FEWEST_POINTS, _POINTS_IN_ALL // len(found))))
+            is_own = row.attribution == "process"
+            rows.append(row._replace(seconds_before_gpu=curves[-1].seconds_before_memory) if is_own else row)
     if not rows:
         raise InputError(skipped[0] if skipped else "found no usage record; `accelprobe record` writes them")
     rows = with_card_time(tell_retries(tell_models_apart(rows)), curves)

@@ -31,6 +31,11 @@ class Curves(NamedTuple):
     phases: list[PhaseFigures]
     notes: list[str]
 
+    @property
+    def seconds_before_memory(self) -> float | None:
+        """None for a task that was never seen to hold any."""
+        return next((start for start, mib in zip([0.0, *self.seconds], self.memory_mib) if mib), None)
+
 
 def curves_of(record: Record, device: DeviceUsage, most_points: int) -> Curves:
     names = (None, device.get("id"), device.get("uuid"))

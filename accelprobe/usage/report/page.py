@@ -14,6 +14,7 @@ from accelprobe.usage.report.summary import caveats
 from accelprobe.vendors.nvidia.mig_profiles import profiles_of
 
 _SCRIPTS = ("common", "advice", "summary", "table", "boxes", "timeline", "task", "main")
+_RULES = ("HEADROOM", "STEP_MIB", "USABLE", "FULL_PERCENT", "JAX_PERCENT", "REMARKS")
 _WORKED_OUT = ("hours", "untouched", "start_time", "starvation", "card")
 
 
@@ -33,9 +34,7 @@ def render(rows: Sequence[Row], curves: Sequence[Curves], skipped: Sequence[str]
             for row in rows
         ],
         "models": [(model, list(profiles_of(model, total).items())) for model, total in sorted(models.items())],
-        "rules": {
-            name: getattr(advice, name) for name in ("HEADROOM", "STEP_MIB", "USABLE", "FULL_PERCENT", "REMARKS")
-        },
+        "rules": {name: getattr(advice, name) for name in _RULES},
     }
     page: str = environment.from_string(_asset("page.html")).render(
         data=data,

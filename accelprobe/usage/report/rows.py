@@ -50,6 +50,7 @@ class Row(NamedTuple):
     card_hours: float = 0.0  # its part of the time for which the card was held; tasks that share a card split that
     idle_hours: float | None = None  # of those, in which no task ran anything
     unmeasured_hours: float = 0.0  # of those, for which that is not known
+    seconds_before_gpu: float | None = None  # from its start to the last sample in which it held no memory
 
     @property
     def hours(self) -> float:

@@ -65,7 +65,9 @@ def library_stub(machine: MachineFacts) -> Iterator[Observation]:
     lurking = [one["path"] for one in machine.libraries if one["searched"] and "/stubs/" in one["path"]]
     if (machine.nvidia and (loaded or lurking)) or (machine.from_report and machine.smi.get("stub")):
         yield Observation(
-            "the loader finds the toolkit's stub in place of the driver's library",
+            "the loader finds the toolkit's stub in place of the driver's library"
+            if stubs or machine.from_report
+            else "the toolkit's stubs are on the library path, so a program that opens libcuda.so may get one",
             [f"stub: {listing(loaded or lurking or ['libnvidia-ml.so'])}"],
             [
                 "# Keep the stubs folder off the library path:",

@@ -1,5 +1,5 @@
 // The advice for the rows that the filters leave. It follows advice.py, and a test holds the two equal.
-const { HEADROOM, STEP_MIB, USABLE, FULL_PERCENT, REMARKS } = report.rules;
+const { HEADROOM, STEP_MIB, USABLE, FULL_PERCENT, JAX_PERCENT, REMARKS } = report.rules;
 const MIG_PROFILES = new Map(report.models);
 
 function advise(rows) {
@@ -40,6 +40,7 @@ function sizingRemarks(rows, top, someLeftOut) {
   const applies = {
     whole_card: !isOwn, left_out: someLeftOut, died: top.failure,
     some_died: !top.failure && rows.some((row) => row.failure), full: isOwn && top.memory_peak_percent >= FULL_PERCENT,
+    like_jax: isOwn && JAX_PERCENT[0] <= top.memory_peak_percent && top.memory_peak_percent <= JAX_PERCENT[1],
   };
   return Object.keys(applies).filter((key) => applies[key]);
 }
