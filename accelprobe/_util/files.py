@@ -6,6 +6,7 @@ import errno
 import io
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import Union
 
@@ -14,6 +15,7 @@ from accelprobe._util.text import read_piece, reader
 
 FilePath = Union[str, os.PathLike[str]]
 _LONGEST_LINE = 1 << 23
+_TRIES = 40
 _GZIP = b"\x1f\x8b"
 
 
@@ -90,7 +92,17 @@ def _replace(target: str, data: bytes, mode: int) -> None:
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
-        os.replace(draft, target)
+        _move(draft, target)
     finally:
         if os.path.exists(draft):
             os.unlink(draft)
+
+
+def _move(draft: str, target: str) -> None:
+    """Windows refuses while any program has the target open, as a reader or a virus scanner does for a moment."""
+    for _ in range(_TRIES if sys.platform == "win32" else 0):
+        try:
+            return os.replace(draft, target)
+        except PermissionError:
+            time.sleep(0.05)
+    os.replace(draft, target)

@@ -39,7 +39,7 @@ class Lease:
 
     def __init__(self, own_entry: OwnEntry) -> None:
         self.own_entry, self._owner = own_entry, os.getpid()
-        self.job = job_processes.JobProcesses(own_entry.entry.ticket, since=_start_of(self._owner))
+        self.job = job_processes.of_job(own_entry.entry.ticket, since=_start_of(self._owner))
         self._keeper: subprocess.Popen[bytes] | None = None
         self._duty: Duty | None = None
         self._told = False
@@ -85,8 +85,9 @@ class Lease:
         self.note(scope=Scope.JOB)
         with self._turn:
             try:
-                self._replace_keeper(self._owner, duty)
-                self._duty = duty
+                if not self.job.end_with_us(duty == Duty.END_JOB):
+                    self._replace_keeper(self._owner, duty)
+                    self._duty = duty
             except OSError as error:  # the job holds the lock itself, so it can run
                 self._tell(error)
 
@@ -114,7 +115,7 @@ class Lease:
             env={**os.environ, **(env or {})},
             cwd=os.path.abspath(os.sep),
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL if pid == self._owner else subprocess.PIPE,
+            stdout=subprocess.DEVNULL if pid == self._owner and locks.ARE_INHERITED else subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             **locks.detached_with(own_entry.descriptor, *handles),
         )
@@ -123,6 +124,8 @@ class Lease:
         if processes.can_be_seen():
             self._keeper = self._start_keeper(pid, duty)
             self.job.strangers = {self._owner, self._keeper.pid}
+            if not locks.ARE_INHERITED:
+                self._await(self._keeper)
 
     def _await(self, started: subprocess.Popen[bytes]) -> None:
         assert started.stdout
@@ -138,6 +141,7 @@ class Lease:
         """When the job's command has ended. What it has left running keeps the hold, in the care of a keeper."""
         handed_over = False
         try:
+            self.job.end_with_us(False)
             if left := self._left_running():
                 self._dismiss_keeper()
                 self._await(heir := self._start_keeper(None, Duty.AWAIT_JOB))

@@ -26,20 +26,21 @@ class Duty(StrEnum):
 def main(descriptor: str, path: str, pid: str, start: str, duty: str, recording: str) -> None:
     """`start` is that of the process `pid`, and empty where there is none to watch."""
     own_entry = OwnEntry.adopted(int(descriptor), path)
-    with contextlib.suppress(BrokenPipeError):  # the wrapper has been killed, which is what a keeper is for
+    job = job_processes.of_job(own_entry.entry.ticket)  # Windows forgets a job object's name with its last handle
+    with contextlib.suppress(OSError):  # the wrapper has been killed, which is what a keeper is for
         os.write(1, b"holding\n")
     finish = _record(int(pid), **json.loads(recording)) if recording else None
     while start and not processes.ends_within(int(pid), float(start), _ROUND_SECONDS):
         _mend(own_entry)
     if duty != Duty.RELEASE:
-        _see_out(own_entry, duty)
+        _see_out(job, own_entry, duty)
     own_entry.withdraw()
     if finish:
         finish()
 
 
-def _see_out(own_entry: OwnEntry, duty: str) -> None:
-    job, facts = job_processes.JobProcesses(own_entry.entry.ticket), own_entry.facts()
+def _see_out(job: job_processes.JobProcesses, own_entry: OwnEntry, duty: str) -> None:
+    facts = own_entry.facts()
     if (first := facts.get("pid")) and processes.start_of(first) in (None, facts.get("pid_start")):
         job.add(first)
     if duty == Duty.END_JOB:

@@ -26,11 +26,13 @@ from accelprobe.model import ReservationTimeout, UsableDevice
 from accelprobe.probe import probing
 from accelprobe.sources.choosing import open_source
 from accelprobe.system import processes, supervisor
+from accelprobe.system.windows.programs import STOPPED_BY_CTRL_C
 from accelprobe.usage.monitor import Recording
 from accelprobe.vendors.nvidia import mask
 
 _POLL_SECONDS = 0.25
-_NO_FAULT_OF_MEMORY = (supervisor.NOT_EXECUTABLE, supervisor.NOT_FOUND, 128 + signal.SIGINT, 128 + signal.SIGTERM)
+_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, STOPPED_BY_CTRL_C)
+_NO_FAULT_OF_MEMORY = (supervisor.NOT_EXECUTABLE, supervisor.NOT_FOUND, *_STOPPED)
 
 
 class Reservation:
@@ -151,7 +153,9 @@ def run(
         try:
             hold.lease.expect_job(Duty.AWAIT_JOB)
             lock = hold.lease.own_entry.descriptor  # the job holds it too, in case both wrapper and keeper are killed
-            status = supervisor.supervise(argv, hold.env, lambda pid: hold.serve(pid, recording), lock)
+            status = supervisor.supervise(
+                argv, hold.env, lambda pid: hold.serve(pid, recording), lock, hold.lease.job.start
+            )
             return status
         finally:
             with outliving("ending the reservation"):

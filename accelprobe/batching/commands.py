@@ -1,4 +1,4 @@
-"""The jobs of a batch, from a template and its inputs or from a file. Pure."""
+"""The jobs of a batch, from a template and its inputs or from a file."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import itertools
 import json
 import os
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Union
@@ -16,11 +15,14 @@ from accelprobe._util import InputError
 from accelprobe.batching.templates import scripts, shell
 from accelprobe.batching.templates.placeholders import Filled, Template
 from accelprobe.batching.templates.programs import ASSIGNMENT
+from accelprobe.system import shells, wildcards
 from accelprobe.system.supervisor import program_name
+from accelprobe.system.windows import cmd
 
 Command = Union[str, Sequence[str]]  # a line for the shell, or the words of a program's call
 MOST_JOBS = 1_000_000
 _SCRIPT = re.compile(r".*\.(?:py|sh|R|jl|m|pl)")
+_COMMENT = re.compile(r"(?i)\s*(?:#|::|@?rem\b(?!\S)|@?echo off\s*$)" if shells.OWN == "cmd" else r"\s*#")
 _PREPARES = ("cd", "export", "set", "source", ".", "module", "mkdir", "ulimit", "umask", "eval", "for", "case", ")")
 
 
@@ -33,11 +35,18 @@ class Job(NamedTuple):
 
     @property
     def text(self) -> str:
-        """One line that does the same when it is pasted into bash."""
+        return self.written_for(shells.OWN)
+
+    def written_for(self, shell: str) -> str:
+        """One line that does the same when it is pasted into that shell. For sh, that is bash."""
         if not isinstance(self.command, str):
-            return " ".join(map(_quoted, self.command))
-        values = "".join(f"export {scripts.variable(n)}={_quoted(value)}; " for n, value in enumerate(self.arguments))
-        return values + (self.command if self.command.isprintable() else f"eval {_quoted(self.command)}")
+            return shells.call(shell, self.command)
+        line = self.command
+        if shells.OWN == "sh":
+            values = [f"{scripts.variable(n)}={shells.for_bash(value)}" for n, value in enumerate(self.arguments)]
+            line = line if line.isprintable() else f"eval {shells.for_bash(line)}"
+            line = "".join(f"export {value}; " for value in values) + line
+        return shells.passing_on(shell, line)
 
     @property
     def program(self) -> str:
@@ -65,19 +74,17 @@ class Job(NamedTuple):
     def _main_call(self) -> list[str]:
         if not isinstance(self.command, str):
             return self.command
-        try:
-            commands = shell.Script(self.command[:4096]).outermost
-        except (shell.Unsafe, RecursionError):  # the shell will say what is wrong with it
-            return []
-        calls = ([word.text for word in command.words if not ASSIGNMENT.match(word.text)] for command in commands)
-        return next((call for call in calls if call and call[0] not in _PREPARES), [])
+        return next((call for call in _calls(self.command[:4096]) if call and call[0] not in _PREPARES), [])
 
 
-def _quoted(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    parts = (c if c.isprintable() and c not in "\\'" else "".join(f"\\x{b:02x}" for b in os.fsencode(c)) for c in word)
-    return f"$'{''.join(parts)}'"
+def _calls(line: str) -> list[list[str]]:
+    if shells.OWN == "cmd":
+        return [call[call[0].lower() == "call" :] for call in cmd.calls(line.lstrip("@"))]
+    try:
+        commands = shell.Script(line).outermost
+    except (shell.Unsafe, RecursionError):  # the shell will say what is wrong with it
+        return []
+    return [[word.text for word in command.words if not ASSIGNMENT.match(word.text)] for command in commands]
 
 
 def make_jobs(commands: Iterable[tuple[Command, str | None]]) -> list[Job]:
@@ -105,16 +112,23 @@ def _keyed(commands: Iterable[tuple[Filled, str | None]], template: str | None =
 
 
 def command_lines(text: str) -> list[str]:
-    """One command a line. Blank lines and comments are skipped, and a backslash at the end continues a line."""
+    """One command a line. Blank lines and comments are skipped, and a line can be continued."""
     commands, begun = [], ""
     for line in text.split("\n"):
-        if begun or (line.strip() and not line.lstrip().startswith("#")):
-            continues = (len(line) - len(line.rstrip("\\"))) % 2
+        if begun or (line.strip() and not _COMMENT.match(line)):
+            continues = _continues(line)
             begun += line[:-1] if continues else line
             if not continues:
                 commands.append(begun.strip())
                 begun = ""
     return [command for command in (*commands, begun.strip()) if command]
+
+
+def _continues(line: str) -> bool:
+    """On Windows a folder's name may end in a backslash, so only one that stands alone counts, and cmd's own ^."""
+    if shells.OWN == "cmd" and line.split()[-1:] == ["\\"]:
+        return line.endswith("\\")
+    return bool((len(line) - len(line.rstrip("^" if shells.OWN == "cmd" else "\\"))) % 2)
 
 
 def from_words(words: Sequence[str], read: Callable[[str], str]) -> list[Job]:
@@ -126,7 +140,7 @@ def from_words(words: Sequence[str], read: Callable[[str], str]) -> list[Job]:
         raise InputError("GNU parallel's :::+ and {%} are not supported")
     sources = []
     for start, end in itertools.zip_longest(cuts, cuts[1:]):
-        inputs = words[start + 1 : end]
+        inputs = wildcards.expanded(words[start + 1 : end], may_be_text=words[start] == ":::")
         if words[start] == "::::":
             inputs = [line for name in inputs for line in read(name).split("\n") if line.strip()]
         sources.append(inputs)

@@ -73,7 +73,7 @@ class Execution:
             self._log_start = output.tell()
             hold.lease.expect_job(Duty.END_JOB)
             try:
-                self._process = supervisor.start(
+                self._process = hold.lease.job.start(
                     **_call(submission.job, {**os.environ, **hold.env}),
                     cwd=cwd,
                     stdin=subprocess.DEVNULL,

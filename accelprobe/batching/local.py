@@ -17,7 +17,7 @@ from accelprobe.model import AcceleratorError, ReservationTimeout
 from accelprobe.sources.choosing import open_source
 from accelprobe.system import supervisor
 
-STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 
 
 class _Stopped(BaseException):

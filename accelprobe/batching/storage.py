@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import shlex
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from accelprobe.allocation.queueing import PATIENCE_WITH_A_DISK
 from accelprobe.batching import joblog
 from accelprobe.batching.execution import Submission
 from accelprobe.batching.joblog import Attempt, JobLog
+from accelprobe.system import shells
 
 _PROBE = bytes(4096)
 
@@ -105,4 +105,4 @@ class Storage:
                 file.write(b"\n" + lines)
         except OSError:
             return f"; before --resume, add these to it, one to a line: {' '.join(lines.decode().splitlines())}"
-        return f"; before --resume, run: cat {shlex.quote(file.name)} >> {shlex.quote(self._log.path)}"
+        return f"; before --resume, run: {shells.appending(file.name, self._log.path)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -40,19 +41,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = _run(words)
         if status and words[0] == "reserve":  # the shell that evaluates our output must not go on without a card
-            print(f"exit {status}")
+            print(_exit_line(words, status))
         sys.stdout.flush()
         if status == INTERRUPTED:
             from accelprobe.system.supervisor import die_of_ctrl_c
 
             die_of_ctrl_c()
-        return status
+        return status - (1 << 32) if status >= 1 << 31 else status  # Windows' codes are too large for sys.exit
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again as it exits, and complain
-        if isinstance(error, BrokenPipeError):
+        if _is_a_closed_pipe(error):
             return PIPE_CLOSED
         say(f"cannot write the output: {error.strerror}")
         return USAGE_ERROR
+
+
+def _exit_line(words: list[str], status: object) -> str:
+    """The words may not parse. A plain `exit` would close cmd's window, and the message with it."""
+    return f"exit /b {status}" if " --shell cmd " in f"{' '.join(words).replace('=', ' ')} " else f"exit {status}"
+
+
+def _is_a_closed_pipe(error: OSError) -> bool:
+    has_no_reader = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+    return has_no_reader or isinstance(error, BrokenPipeError)
 
 
 def _run(words: list[str]) -> int:
@@ -60,14 +71,14 @@ def _run(words: list[str]) -> int:
         arguments = _parse(words or ["--help"])
         status: int = arguments.handle(arguments)
         return status
-    except BrokenPipeError:
-        raise
     except KeyboardInterrupt:
         return INTERRUPTED
     except accelprobe.AcceleratorError as error:
         say(error)
         return NO_ROOM if isinstance(error, accelprobe.ReservationTimeout) else NEVER_FITS
     except (InputError, MissingExtra, OSError) as error:
+        if isinstance(error, OSError) and _is_a_closed_pipe(error):
+            raise
         say(error)
         return USAGE_ERROR
     except (MemoryError, RecursionError) as error:
@@ -75,7 +86,7 @@ def _run(words: list[str]) -> int:
         return USAGE_ERROR
     except BaseException as error:
         if words[:1] == ["reserve"] and (code := getattr(error, "code", 1)):  # a signal, or a fault of our own
-            print(f"exit {code}")
+            print(_exit_line(words, code))
         raise
 
 

@@ -42,6 +42,12 @@ def add_filters(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="NAME", help="words of the card's name, as in 'A100 80GB' (default: any)")
 
 
+def files_named(words: list[str]) -> list[str]:
+    from accelprobe.system import wildcards
+
+    return wildcards.expanded(words)
+
+
 def say(message: object) -> None:
     """One line on stderr."""
     with contextlib.suppress(OSError):  # a full or closed stderr must not change the result

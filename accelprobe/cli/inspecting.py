@@ -8,7 +8,7 @@ from typing import Any
 import accelprobe
 from accelprobe._util import InputError, files
 from accelprobe.cli import explaining
-from accelprobe.cli.common import Arguments, add_filters, add_json, command, say, show, to_json
+from accelprobe.cli.common import Arguments, add_filters, add_json, command, files_named, say, show, to_json
 from accelprobe.environment.frameworks import FRAMEWORKS
 from accelprobe.model import KINDS
 from accelprobe.vendors.registry import parse_vendor, vendor_names
@@ -161,7 +161,7 @@ def _check(arguments: Arguments) -> int:
 
 
 def _compare(arguments: Arguments) -> int:
-    comparison = accelprobe.compare(*arguments.files)
+    comparison = accelprobe.compare(*files_named(arguments.files))
     show(comparison, arguments.json)
     for problem in comparison.unreadable:
         say(f"left out: {problem}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import accelprobe
 from accelprobe._util import InputError, files
-from accelprobe.cli.common import Arguments, add_json, command, say, to_json
+from accelprobe.cli.common import Arguments, add_json, command, files_named, say, to_json
 from accelprobe.environment.runtimes import runtimes_with_flags
 
 
@@ -16,7 +16,7 @@ def _record(arguments: Arguments) -> int:
 
 
 def _report(arguments: Arguments) -> int:
-    made = accelprobe.report(*arguments.paths)
+    made = accelprobe.report(*files_named(arguments.paths))
     for problem in made.skipped:
         say(f"skipped: {problem}")
     if not (arguments.output or arguments.tsv or arguments.json):

@@ -4,7 +4,6 @@ import argparse
 import itertools
 import os
 import re
-import shlex
 import sys
 from typing import Any
 
@@ -13,6 +12,7 @@ from accelprobe._util import InputError, files
 from accelprobe.cli.common import Arguments, Parser, add_filters, add_json, command, say, show
 
 _CHOICE = ("prefer", "cards", "model", "compute_capability", "vendor", "by_index")
+_SHELLS = ("sh", "powershell", "cmd")
 _COMMANDS_LIMIT_MIB = 256
 
 
@@ -29,6 +29,7 @@ def add_commands(commands: Any) -> None:
     _with_recording(_with_request(parser))
     parser.add_argument("--pid", type=int, required=True, help="the reservation lasts as long as this process")
     parser.add_argument("--tag", help="for the record: what tells this run from others of its name (default: none)")
+    parser.add_argument("--shell", choices=_SHELLS, default="sh", help="which will read the lines (default: sh)")
 
     parser = command(commands, "batch", _batch, "run many jobs, each as soon as there is room")
     parser.usage = "%(prog)s [options] FILE\n       %(prog)s [options] -- CMD {} ::: INPUT..."
@@ -46,6 +47,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--joblog", metavar="FILE", help="a line for each attempt (default: jobs.jsonl among the logs)")
     parser.add_argument("--resume", action="store_true", help="skip what the job log shows to have succeeded")
     parser.add_argument("--dry-run", action="store_true", help="print the commands, and run nothing")
+    parser.add_argument("--shell", choices=_SHELLS, help="for which --dry-run writes (default: sh; cmd on Windows)")
     parser.add_argument(
         "--dask", metavar="ADDRESS", help="spread the jobs over this Dask cluster (default: this machine)"
     )
@@ -94,6 +96,7 @@ def _run(arguments: Arguments) -> int:
 def _reserve(arguments: Arguments) -> int:
     from accelprobe.allocation.request import make_request
     from accelprobe.allocation.reserving import reserve_for
+    from accelprobe.system.shells import assignment
     from accelprobe.system.supervisor import handling
     from accelprobe.usage.monitor import Recording
 
@@ -103,17 +106,22 @@ def _reserve(arguments: Arguments) -> int:
     )
     with handling(("SIGTERM", "SIGHUP"), lambda number, _: sys.exit(128 + number)):
         env = reserve_for(arguments.pid, make_request(**_options(arguments)), arguments.timeout, name, recording)
-    print("\n".join(f"export {variable}={shlex.quote(value)}" for variable, value in env.items()))
+    print("\n".join(assignment(arguments.shell, variable, value) for variable, value in env.items()))
     return 0
 
 
 def _batch(arguments: Arguments) -> int:
     from accelprobe.batching import batch, joblog, progress
 
+    if arguments.shell and not arguments.dry_run:
+        raise InputError("--shell says how --dry-run writes the commands, and not what runs them")
     work = _jobs(arguments)
     if arguments.dry_run:
         done = joblog.succeeded(batch.job_log_path(arguments.logs, arguments.joblog)) if arguments.resume else set()
-        files.write_file("-", "".join(f"{job.text}\n" for job in work if job.key not in done))
+        lines = (
+            job.written_for(arguments.shell) if arguments.shell else job.text for job in work if job.key not in done
+        )
+        files.write_file("-", "".join(f"{line}\n" for line in lines))
         return 0
     options = _options(arguments, "timeout", "retries", "jobs", "logs", "resume", "record", "name", "interval", "dask")
     result = batch.run_jobs(work, job_log=arguments.joblog, job_timeout=arguments.job_timeout, progress=True, **options)
@@ -132,14 +140,25 @@ def _jobs(arguments: Arguments) -> list[Any]:
     if bool(words) == bool(arguments.file):
         raise InputError("give either a file of commands, or -- CMD {} ::: INPUT...")
     if arguments.file:
-        lines = commands.command_lines(files.read_text(arguments.file, _COMMANDS_LIMIT_MIB))
+        lines = commands.command_lines(_saved_text(arguments.file))
         work = commands.make_jobs((line, None) for line in lines)
     else:
         _refuse_late_options(words, arguments.own_options)
+        if {"-encodedCommand", "-inputFormat", "-outputFormat"} <= set(words):
+            raise InputError("PowerShell has taken a placeholder for code; put each in single quotes, as in '{}'")
         work = commands.from_words(words, _listed_inputs)
     if not work:
         raise InputError(f"{arguments.file or 'the list of inputs'} holds no job")
     return work
+
+
+def _saved_text(path: str) -> str:
+    """Elsewhere a name is its bytes. On Windows it is text, and a file does not say which code page it is in."""
+    text = files.read_text(path, _COMMANDS_LIMIT_MIB)
+    if sys.platform == "win32" and (stray := re.search("[\udc80-\udcff]", text)):
+        line = text.count("\n", 0, stray.start()) + 1
+        raise InputError(f"line {line} of {files.describe(path)} is not UTF-8; save the file as UTF-8")
+    return text
 
 
 def _listed_inputs(name: str) -> str:
@@ -149,7 +168,7 @@ def _listed_inputs(name: str) -> str:
         bare = line.strip()
         return bare if bare != line and os.path.exists(bare) and not os.path.exists(line) else line
 
-    return "\n".join(map(as_meant, files.read_text(name, _COMMANDS_LIMIT_MIB).split("\n")))
+    return "\n".join(map(as_meant, _saved_text(name).split("\n")))
 
 
 def _refuse_late_options(words: list[str], own_options: frozenset[str]) -> None:

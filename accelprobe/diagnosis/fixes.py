@@ -6,6 +6,8 @@ import re
 
 from accelprobe._util import printable, quote
 from accelprobe.diagnosis.facts import MachineFacts
+from accelprobe.system import shells
+from accelprobe.system.windows import powershell
 
 YOUR_COMMAND = "<your command>"
 
@@ -15,21 +17,12 @@ def comment(text: str) -> str:
     return "# " + re.sub(r"[`$;|&<>]", "", text)
 
 
-def _for_powershell(text: str) -> str:
-    """It takes the curled apostrophes for quotation marks too."""
-    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", printable(text)) + "'"
-
-
 def word(machine: MachineFacts, text: str) -> str:
-    if not machine.windows:
-        return quote(text)
-    return text if re.fullmatch(r"[\w:\\/.=+-]+", text, re.ASCII) else _for_powershell(text)
+    return powershell.word(printable(text)) if machine.windows else quote(text)
 
 
 def command(machine: MachineFacts, *words: str) -> str:
-    """PowerShell runs a quoted path only after its call operator."""
-    line = " ".join(word(machine, one) for one in words)
-    return f"& {line}" if machine.windows and line.startswith("'") else line
+    return powershell.call(list(map(printable, words))) if machine.windows else " ".join(map(quote, words))
 
 
 def on_the_host(machine: MachineFacts) -> str | None:
@@ -37,9 +30,7 @@ def on_the_host(machine: MachineFacts) -> str | None:
 
 
 def set_variable(machine: MachineFacts, name: str, value: str) -> str:
-    if machine.windows:
-        return f"$env:{name} = {_for_powershell(value)}"
-    return f"export {name}={quote(value)}"
+    return shells.assignment("powershell" if machine.windows else "sh", name, printable(value))
 
 
 def unset_variable(machine: MachineFacts, name: str) -> str:
@@ -57,7 +48,7 @@ def without_library_folder(machine: MachineFacts, part: str) -> str | None:
 
 def library_folder_first(*folders: str, windows: bool = False) -> str:
     if windows:
-        return f"$env:PATH = {_for_powershell(';'.join(folders) + ';')} + $env:PATH"
+        return f"$env:PATH = {powershell.quoted(printable(';'.join(folders) + ';'))} + $env:PATH"
     return f'export LD_LIBRARY_PATH={quote(":".join(folders))}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
 
 

@@ -62,7 +62,7 @@ def named(machine: Machine, name: str, share: float = 0.5) -> Interpreter:
         inside = (os.path.normpath(os.path.join(path, one)) for one in _IN_A_FOLDER)
         if not (path := next(filter(os.path.isfile, inside), "")):
             raise InputError(f"{name} holds no Python; name an interpreter, or the folder of an environment")
-    elif not os.path.exists(path) and not (path := machine.find_program(name) or ""):
+    elif not os.path.exists(path) and not (path := machine.find_program(path if os.path.dirname(name) else name) or ""):
         raise InputError(f"there is no Python at {name}; name an interpreter, or the folder of an environment")
     answer = ask(machine, Interpreter(path, "", "", []), _DESCRIBE, machine.remaining() * share)
     if answer.get("outcome") == Outcome.HANG:

@@ -1,38 +1,30 @@
-"""A process with pipes, where pipes cannot be polled: Windows."""
+"""A process with pipes, where pipes cannot be polled: Windows. It starts no thread, as gevent's would block all."""
 
 from __future__ import annotations
 
+import _winapi
 import contextlib
+import msvcrt
 import os
 import subprocess
-import threading
+import sys
+import time
 from collections.abc import Sequence
-from typing import IO
 
-# Without it, a console window flashes up behind a GUI program.
-NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+assert sys.platform == "win32"
+
+_LOOK_SECONDS = 0.002
 
 
 class Process:
     def __init__(self, argv: Sequence[str], env: dict[str, str]) -> None:
         self.out, self.err = bytearray(), bytearray()
-        self._news = threading.Event()
-        pipe = subprocess.PIPE
+        pipe, no_window = subprocess.PIPE, subprocess.CREATE_NO_WINDOW  # or a console flashes up behind a GUI program
         self._popen = subprocess.Popen(
-            list(argv), env=env, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, creationflags=NO_WINDOW
+            list(argv), env=env, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, creationflags=no_window
         )
-        self._readers = [
-            threading.Thread(target=self._drain, args=pair, daemon=True)
-            for pair in ((self._popen.stdout, self.out), (self._popen.stderr, self.err))
-        ]
-        for reader in self._readers:
-            reader.start()
-
-    def _drain(self, stream: IO[bytes], into: bytearray) -> None:
-        with stream:
-            while chunk := os.read(stream.fileno(), 1 << 16):
-                into += chunk
-                self._news.set()
+        streams = ((self._popen.stdout, self.out), (self._popen.stderr, self.err))
+        self._open = {stream.fileno(): into for stream, into in streams if stream}
 
     @property
     def exit_code(self) -> int | None:
@@ -48,15 +40,27 @@ class Process:
             self._popen.stdin.write(data)
 
     def gather(self, seconds: float) -> bool:
-        if self.has_ended():
-            self._join_readers()
-        came = self._news.wait(min(seconds, 0.01))
-        self._news.clear()
-        return came
+        """Says whether anything came."""
+        deadline = time.monotonic() + seconds
+        while not (came := sum(map(self._read, list(self._open)))):
+            if not self._open or time.monotonic() >= deadline:
+                break
+            time.sleep(_LOOK_SECONDS)
+        return bool(came)
+
+    def _read(self, descriptor: int) -> int:
+        try:
+            waiting: int = _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[-2]
+        except BrokenPipeError:
+            del self._open[descriptor]
+            return 0
+        if waiting:
+            self._open[descriptor] += os.read(descriptor, waiting)
+        return waiting
 
     def is_silent(self) -> bool:
         """Whether it has closed both its streams. Its status follows at once, and may tell of a crash."""
-        return self.has_ended() and not any(reader.is_alive() for reader in self._readers)
+        return not self._open
 
     def has_ended(self) -> bool:
         return self._popen.poll() is not None
@@ -65,10 +69,6 @@ class Process:
         self._popen.kill()
 
     def close(self) -> None:
-        assert self._popen.stdin
-        self._popen.stdin.close()
-        self._join_readers()
-
-    def _join_readers(self) -> None:
-        for reader in self._readers:
-            reader.join(0.05)
+        self._open.clear()
+        for stream in filter(None, (self._popen.stdin, self._popen.stdout, self._popen.stderr)):
+            stream.close()

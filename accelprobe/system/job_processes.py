@@ -12,9 +12,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from accelprobe.system import processes
+from accelprobe._util import outliving
+from accelprobe.system import processes, supervisor
 
 if sys.platform == "linux":
     import resource
@@ -57,8 +59,9 @@ def shows(signs: set[object], ticket: str) -> bool:
 
 
 def is_helper(pid: int) -> bool:
-    """A keeper or a driver's child, of an accelprobe inside the job. These end by themselves."""
-    return not _HELPERS.isdisjoint(processes.words_of(pid))
+    """Windows' console, or the keeper or driver's child of an accelprobe inside the job. These end by themselves."""
+    is_a_console = sys.platform == "win32" and processes.program_of(pid) == "conhost.exe"
+    return is_a_console or not _HELPERS.isdisjoint(processes.words_of(pid))
 
 
 class ProcessTable:
@@ -91,6 +94,13 @@ class JobProcesses:
         self._first: int | None = None
         self._known: dict[int, float] = {}  # with their starts
         self.strangers = {os.getpid()}  # they hold the entry, and are not the job
+
+    def start(self, command: str | Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        return supervisor.start(command, **options)
+
+    def end_with_us(self, wanted: bool) -> bool:
+        """Says whether the system sees to that. If not, it takes a keeper."""
+        return False
 
     def begin_with(self, pid: int) -> None:
         """For the job's first process, as soon as it has started."""
@@ -137,29 +147,69 @@ class JobProcesses:
                 return False
         return not self.find()
 
-    def send(self, name: str, table: ProcessTable, already: set[int]) -> bool:
+    def send(self, name: str, table: ProcessTable | None, already: set[int]) -> bool:
         for words in map(processes.words_of, self.find(table)):
             entries = [os.path.basename(word) for word in words if KEEPER in words and word.endswith(_ENTRY)]
             self._tickets.update(entry.partition(".")[0] for entry in entries[:1])
         fresh = {pid for pid in self.find(table).keys() - already if not is_helper(pid)}
-        if sys.platform == "win32":
-            for pid in {self._first, *fresh} - {None, *already} if name in ("SIGTERM", "SIGKILL") else ():
-                subprocess.run(["taskkill", "/T", "/F", "/PID", str(pid)], capture_output=True)
-        else:
-            # Where processes show no signs, the group holds most of them.
-            group = [-self._first] if self._first and sys.platform != "linux" and not already else []
-            for pid in group or sorted(fresh):
-                with contextlib.suppress(ProcessLookupError, PermissionError):  # it has ended, or is another user's
-                    os.kill(pid, getattr(signal, name))
+        # Where processes show no signs, the group holds most of them.
+        group = [-self._first] if self._first and sys.platform != "linux" and not already else []
+        for pid in group or sorted(fresh):
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # it has ended, or is another user's
+                os.kill(pid, getattr(signal, name))
         already |= fresh
         return bool(fresh)
+
+
+if sys.platform == "win32":
+    from accelprobe.system.windows import job_objects
+
+    _ENDED_WITH = {"SIGTERM": 143, "SIGKILL": 137}  # Windows has no signals, so either ends the job at once
+
+    class JobObjectProcesses(JobProcesses):
+        """On Windows, where a job object named after the ticket holds them all."""
+
+        def __init__(self, ticket: str) -> None:
+            super().__init__(ticket)
+            self._object = job_objects.JobObject(f"accelprobe-{ticket}")
+
+        def start(self, command: str | Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+            process = super().start(
+                command, creationflags=options.pop("creationflags", 0) | job_objects.SUSPENDED, **options
+            )
+            with outliving("following the job's processes"):
+                self._object.add_and_resume(process.pid)
+            return process
+
+        def end_with_us(self, wanted: bool) -> bool:
+            self._object.end_with_us(wanted)
+            return wanted
+
+        def begin_with(self, pid: int) -> None:
+            """It has been in the object since it started."""
+
+        def find(self, table: ProcessTable | None = None) -> dict[int, float]:
+            starts = {pid: processes.start_of(pid) for pid in self._object.process_ids() if processes.can_be_seen()}
+            self._known = {pid: start for pid, start in starts.items() if start is not None}
+            return {**self._known}
+
+        def send(self, name: str, table: ProcessTable | None, already: set[int]) -> bool:
+            if name in _ENDED_WITH:
+                self._object.terminate(_ENDED_WITH[name])
+            return False
+
+
+def of_job(ticket: str, since: float | None = None) -> JobProcesses:
+    if sys.platform == "win32":
+        return JobObjectProcesses(ticket)
+    return JobProcesses(ticket, since)
 
 
 def send(name: str, jobs: Iterable[JobProcesses]) -> None:
     """Sends a signal to every process of the jobs."""
     sent: dict[JobProcesses, set[int]] = {job: set() for job in jobs}
     while sent:
-        table = ProcessTable()
+        table = None if sys.platform == "win32" else ProcessTable()
         sent = {job: pids for job, pids in sent.items() if job.send(name, table, pids)}
         if name not in ("SIGKILL", "SIGSTOP"):  # what starts after SIGTERM is the job's own clearing up
             return

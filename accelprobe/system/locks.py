@@ -1,4 +1,4 @@
-"""Locks that die with their holders. All that differs between platforms in them is here."""
+"""Locks that die with their holders."""
 
 from __future__ import annotations
 
@@ -15,48 +15,20 @@ if sys.platform == "linux":
 
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 _PLACES = 1 << 32
+ARE_INHERITED = sys.platform != "win32"
 
 
 if sys.platform == "win32":
-    import msvcrt
     import subprocess
 
-    # Windows' locks keep readers out, so these lie far past the content. They cannot be inherited, so the keeper
-    # takes a second one.
-    _OWNER, _KEEPER = 1 << 30, (1 << 30) + 1
+    from accelprobe.system.windows import file_locks
+
     OPEN_FLAGS = os.O_BINARY
-
-    def _lock_byte(descriptor: int, offset: int, mode: int) -> None:
-        os.lseek(descriptor, offset, os.SEEK_SET)
-        try:
-            msvcrt.locking(descriptor, mode, 1)
-        finally:
-            os.lseek(descriptor, 0, os.SEEK_SET)
-
-    def take(descriptor: int) -> None:
-        _lock_byte(descriptor, _OWNER, msvcrt.LK_NBLCK)
-
-    def is_held(descriptor: int) -> bool:
-        try:
-            for offset in (_OWNER, _KEEPER):
-                _lock_byte(descriptor, offset, msvcrt.LK_NBLCK)
-                _lock_byte(descriptor, offset, msvcrt.LK_UNLCK)
-        except PermissionError:
-            return True
-        return False
+    take, is_held, adopt, content = file_locks.take, file_locks.is_held, file_locks.adopt, file_locks.content
 
     def detached_with(*descriptors: int) -> dict[str, Any]:
         """Arguments for Popen: a process that outlives ours, and shares the lock where it can."""
         return {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
-
-    def adopt(descriptor: int, path: str) -> int:
-        descriptor = os.open(path, os.O_RDWR | OPEN_FLAGS)
-        _lock_byte(descriptor, _KEEPER, msvcrt.LK_LOCK)  # gives up after 10 s
-        return descriptor
-
-    def content(descriptor: int, limit: int) -> bytes:
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        return os.read(descriptor, limit)
 
 else:
     import fcntl

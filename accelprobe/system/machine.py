@@ -71,8 +71,12 @@ class Machine:
         if error.errno not in (errno.ENOENT, errno.ENOTDIR):
             self.note(f"{name}: {error.strerror}")
 
+    def _path(self, name: str) -> str:
+        """Windows would look for Linux's files on the current drive, and find them if that is a share of WSL's."""
+        return "" if sys.platform == "win32" and not self.root and name.startswith("/") else self.root + name
+
     def read_or_raise(self, name: str) -> str:
-        descriptor = os.open(self.root + name, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
+        descriptor = os.open(self._path(name), os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
         try:
             data = b""
             while len(data) < _READ_LIMIT and (chunk := os.read(descriptor, 16384)):
@@ -98,25 +102,25 @@ class Machine:
 
     def names_in(self, folder: str) -> list[str]:
         try:
-            return sorted(os.listdir(self.root + folder))
+            return sorted(os.listdir(self._path(folder)))
         except OSError as error:
             self._failed(folder, error)
             return []
 
     def exists(self, name: str) -> bool:
-        return os.path.exists(self.root + name)
+        return os.path.exists(self._path(name))
 
     def link_name(self, name: str) -> str | None:
         """The last part of a link's target."""
         try:
-            return os.path.basename(os.readlink(self.root + name))
+            return os.path.basename(os.readlink(self._path(name)))
         except OSError as error:
             self._failed(name, error)
             return None
 
     def real_file(self, name: str) -> tuple[str, int] | None:
         """The file that a path leads to, and its size."""
-        target = os.path.realpath(self.root + name)
+        target = os.path.realpath(self._path(name))
         return (target.removeprefix(self.root), os.path.getsize(target)) if os.path.isfile(target) else None
 
     def memory(self) -> tuple[int | None, int | None]:
@@ -131,7 +135,9 @@ class Machine:
     def find_program(self, name: str, also: tuple[str, ...] = ()) -> str | None:
         """On PATH, else in the other folders. A relative entry is skipped: it would run files of the job's."""
         folders = [folder for folder in self.env.get("PATH", "").split(os.pathsep) if os.path.isabs(folder)]
-        for folder in (*folders, *(self.root + other for other in also)):
+        if sys.platform == "win32" and not name.lower().endswith(".exe"):
+            name += ".exe"
+        for folder in filter(None, (*folders, *map(self._path, also))):
             path = os.path.join(folder, name)
             if os.path.isfile(path) and os.access(path, os.X_OK):
                 return path

@@ -20,6 +20,8 @@ _SIGNS_OF_A_CLIENT = (b"libcuda", b"/dev/nvidia", b"_nvidia.so", b"/dev/kfd")  #
 
 def _proc(pid: int, name: str) -> bytes | None:
     """None for a process that has ended, or that is another user's."""
+    if sys.platform != "linux":
+        return None
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.read(1 << 22)
@@ -50,11 +52,14 @@ def parent_and_start(pid: int) -> tuple[int, float] | None:
 
 
 def exists(pid: int) -> bool:
-    return parent_and_start(pid) is not None
+    return start_of(pid) is not None
 
 
 def start_of(pid: int) -> float | None:
     """With its id, this names a process for good. None once it has ended."""
+    if sys.platform == "win32":  # there a parent is found only in a list of all processes, which is slow
+        start: float | None = _ask_psutil(pid, "create_time") if pid > 0 and _psutil().pid_exists(pid) else None
+        return start
     return (parent_and_start(pid) or (0, None))[1]
 
 
@@ -80,6 +85,8 @@ def children_of(pid: int, thread: int | None = None) -> list[int]:
 
 
 def words_of(pid: int) -> list[str]:
+    if sys.platform != "linux":
+        return _ask_psutil(pid, "cmdline") or []
     return os.fsdecode(_proc(pid, "cmdline") or b"").split("\0")
 
 
@@ -104,8 +111,7 @@ def own_user() -> str | None:
 def program_of(pid: int) -> str | None:
     if sys.platform == "linux":
         return os.fsdecode(_proc(pid, "comm") or b"").strip() or None
-    name: str | None = _ask_psutil(pid, "name")
-    return name
+    return _ask_psutil(pid, "name") or next(map(os.path.basename, words_of(pid)), None)
 
 
 def _ask_psutil(pid: int, question: str) -> Any:
@@ -115,7 +121,7 @@ def _ask_psutil(pid: int, question: str) -> Any:
     psutil = _psutil()
     try:
         return getattr(psutil.Process(pid), question)()
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return None
 
 
@@ -162,7 +168,7 @@ def cores_of(pid: int) -> int | None:
 def inherited_files(pid: int, suffix: str) -> Iterator[str]:
     """The names of those files with that suffix that it has open, and would pass on to a program that it ran."""
     try:
-        numbers = os.listdir(f"/proc/{pid}/fd")
+        numbers = os.listdir(f"/proc/{pid}/fd") if sys.platform == "linux" else []
     except OSError:  # it has ended, or is another user's
         return
     for number in numbers:
@@ -187,6 +193,9 @@ def lineage(pid: int) -> Iterator[int]:
 
 def variable_of(pid: int, name: str) -> str | None:
     """From the environment that the process started with. This finds a task's orphans, which have left its tree."""
+    if sys.platform != "linux":
+        value: str | None = (_ask_psutil(pid, "environ") or {}).get(name)
+        return value
     prefix = f"{name}=".encode()
     entries = (_proc(pid, "environ") or b"").split(b"\0")
     return next((entry[len(prefix) :].decode(errors="replace") for entry in entries if entry.startswith(prefix)), None)
@@ -195,7 +204,7 @@ def variable_of(pid: int, name: str) -> str | None:
 def namespace() -> str | None:
     """A process id means something only within one of these. None is the host's."""
     try:
-        name = os.readlink("/proc/self/ns/pid")
+        name = os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else _HOST_NAMESPACE
     except OSError:  # this system has none
         return None
     return None if name == _HOST_NAMESPACE else name

@@ -14,9 +14,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from accelprobe._util import InputError, outliving, warn
+from accelprobe.system.windows import programs
 
-_PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
-_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+_PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
+_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
 
@@ -81,7 +82,7 @@ class Relay:
     def wait(self, process: subprocess.Popen[bytes], first: Callable[[], object]) -> int:
         self._process = process
         for number in self._early:
-            process.send_signal(number)
+            process.send_signal(signal.SIGTERM if sys.platform == "win32" else number)  # Windows can send no other
         if sys.platform == "linux" and threading.current_thread() is threading.main_thread() and _has_the_keyboard():
             # Only sigtimedwait tells `kill -INT`, which we must pass on, from Ctrl-C, which has no sender.
             watched = {signal.SIGINT, signal.SIGQUIT, signal.SIGCHLD}
@@ -171,7 +172,11 @@ def _inheritance(lock: int | None) -> dict[str, Any]:
 
 
 def supervise(
-    argv: Sequence[str], env: Mapping[str, str], started: Callable[[int], object], lock: int | None = None
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    started: Callable[[int], object],
+    lock: int | None = None,
+    starter: Callable[..., subprocess.Popen[bytes]] | None = None,
 ) -> int:
     """Passes on the streams, other descriptors and signals. Returns the exit status, as a shell would give it."""
 
@@ -182,7 +187,7 @@ def supervise(
     relay = Relay()
     with relay.installed():
         try:
-            process = start(argv, env={**os.environ, **env}, **_inheritance(lock))
+            process = (starter or start)(argv, env={**os.environ, **env}, **_inheritance(lock))
         except OSError as error:
             warn(f"cannot run {argv[0]}: {error.strerror}")
             return status_of_failed_start(error)
@@ -191,6 +196,8 @@ def supervise(
 
 def start(command: str | Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     """As a shell does, it takes a script without a #! line for a shell script."""
+    if sys.platform == "win32" and not isinstance(command, str):
+        command, options["shell"] = programs.call(command, options.get("env") or os.environ, options.get("cwd"))
     try:
         return subprocess.Popen(command, **options)
     except OSError as error:

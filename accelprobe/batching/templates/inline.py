@@ -1,7 +1,7 @@
 """A command with its inputs quoted in place.
 
 A job's key is made of this form, so it can never change: stored job logs would no longer resume. It guesses at the
-script's quoting, and only cmd.exe, which takes no arguments beside a script, is given it to run.
+script's quoting, so it is run only where no input needs any.
 """
 
 from __future__ import annotations

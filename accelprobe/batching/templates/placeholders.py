@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from accelprobe._util import InputError
-from accelprobe.batching.templates import inline, scripts
+from accelprobe.batching.templates import for_cmd, inline, scripts
 from accelprobe.batching.templates.shell import FIRST_MARK, MARK, MOST_MARKS, Unsafe
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(?:#|([1-9]?)(|\.|/|//|/\.))\}")
 _PLAIN = re.compile(r"[\w@%+=:,./-]+")
-_SPECIAL_TO_CMD = re.compile(r'["%!\n]')  # even inside quotation marks
+_ON_WINDOWS = sys.platform == "win32"
 _FORMS: dict[str, Callable[[str], str]] = {
     "": lambda path: path,
     ".": lambda path: os.path.splitext(path)[0],
@@ -48,7 +48,7 @@ class Template:
         values: list[str] = []
 
         def marked(value: str, *_: object) -> str:
-            if _PLAIN.fullmatch(value):
+            if _PLAIN.fullmatch(value) and not (_ON_WINDOWS and for_cmd.must_see(value, self._is_line)):
                 return value
             if value not in values:
                 values.append(value)
@@ -59,7 +59,7 @@ class Template:
             return inline.for_script(value, before) if is_script or self._is_line else value
 
         words, in_place = self._filled(number, inputs, marked), self._filled(number, inputs, quoted)
-        if values == [""] and all(map(_PLAIN.fullmatch, inputs)):  # as for {/} of a folder
+        if values == [""] and all(map(_PLAIN.fullmatch, inputs)) and not _ON_WINDOWS:  # as for {/} of a folder
             command = in_place[0] if self._is_line else in_place
             return Filled(command, (), command)
         try:
@@ -67,17 +67,17 @@ class Template:
                 raise Unsafe(f"a job has at most {MOST_MARKS} such inputs")
             if self._is_line:
                 return self._line(words[0], values, in_place[0])
+            if _ON_WINDOWS:
+                for_cmd.check_call(words, values)
             words = scripts.with_arguments(tuple(words)) if values else words
         except (Unsafe, RecursionError) as why:
             raise InputError(f"the command is not safe for the input {values[0][:80]!r}: {why}") from None
         return Filled([word.translate(dict(enumerate(values, FIRST_MARK))) for word in words], (), in_place)
 
     def _line(self, line: str, values: list[str], in_place: str) -> Filled:
-        if sys.platform != "win32":
-            return Filled(scripts.with_variables(line) if values else line, tuple(values), in_place)
-        if any(map(_SPECIAL_TO_CMD.search, values)):
-            raise Unsafe("cmd.exe would expand it; give the command as separate words, without quotation marks")
-        return Filled(in_place, (), in_place)
+        if _ON_WINDOWS:
+            return Filled(for_cmd.line(line, values), (), in_place)
+        return Filled(scripts.with_variables(line) if values else line, tuple(values), in_place)
 
     def _filled(self, number: int, inputs: Sequence[str], write: Callable[[str, int, str], str]) -> list[str]:
         """`write` is given each value, its word's position, and that word up to the placeholder."""

@@ -44,7 +44,7 @@ _READ_CODE = {"at", "batch", "qsub", "sbatch", "source", "."}  # from their stan
 
 
 def name_of(word: str) -> str:
-    return os.path.basename(word).removesuffix(".exe")
+    return os.path.normcase(os.path.basename(word)).removesuffix(".exe")
 
 
 def call_start(words: Sequence[str]) -> int:

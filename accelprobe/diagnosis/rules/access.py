@@ -115,6 +115,9 @@ def device_blocked(machine: MachineFacts) -> Iterator[Observation]:
     nodes, cgroup = machine.refused_nodes(cards, "EPERM"), machine.context.get("cgroup")
     if machine.wsl:
         summary, fix = "Windows does not let WSL reach the GPU", ["wsl.exe --update", "wsl.exe --shutdown"]
+    elif machine.windows:
+        summary = "Windows keeps this process from the GPU"
+        fix = ["# See in Device Manager that the card is enabled, and try from an ordinary login, not a service."]
     elif cards and cards[0].obstacle == Obstacle.NO_NODE:
         summary = "the cards have no device nodes here, and this user cannot make them"
         fix = [

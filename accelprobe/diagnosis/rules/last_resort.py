@@ -139,6 +139,8 @@ def unexplained(machine: MachineFacts) -> Iterator[Observation]:
         reasons = listing(f"{card} ({card.obstacle})" for card in failing or machine.cards)
         hint = "# The report alone does not say why. On that machine, run:" if machine.from_report else None
         evidence.append(reasons and f"not usable: {reasons}")
+        if machine.windows and not machine.from_report:
+            hint = "# Restart Windows first, and then install NVIDIA's current driver. If the fault stays:"
         yield Observation("no known cause fits", evidence, [hint, fixes.SEND_A_SNAPSHOT])
 
 

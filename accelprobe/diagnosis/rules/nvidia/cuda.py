@@ -70,6 +70,8 @@ def _fabric_evidence(machine: MachineFacts) -> list[str]:
 def fabric_not_ready(machine: MachineFacts) -> Iterator[Observation]:
     if machine.cuda_code != CudaCode.SYSTEM_NOT_READY or machine.nvml.get("confidential_ready") is False:
         return
+    if machine.windows:  # it has no Fabric Manager
+        return
     evidence = _fabric_evidence(machine)
     yield Observation(
         "the NVLink fabric is not ready: Fabric Manager is not running"
@@ -179,7 +181,7 @@ def uvm_hmm(machine: MachineFacts) -> Iterator[Observation]:
     messages=["MPS client failed to connect", "MPS server is not ready", "Error 807"],
 )
 def mps_unreachable(machine: MachineFacts) -> Iterator[Observation]:
-    if machine.cuda_code in MPS_FAULTS:
+    if machine.cuda_code in MPS_FAULTS and not machine.windows:
         folder = machine.env.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
         yield Observation(
             "the MPS daemon does not answer",
@@ -205,10 +207,14 @@ def mps_unreachable(machine: MachineFacts) -> Iterator[Observation]:
 def vgpu_unlicensed(machine: MachineFacts) -> Iterator[Observation]:
     cards = [card for card in machine.nvidia if card.evidence.get("licensed") is False]
     if cards or machine.cuda_code == CudaCode.NOT_LICENSED:
+        folder, restart = "/etc/nvidia/ClientConfigToken", "sudo systemctl restart nvidia-gridd"
+        if machine.windows:
+            folder = r"C:\Program Files\NVIDIA Corporation\vGPU Licensing\ClientConfigToken"
+            restart = "Restart-Service NVDisplay.ContainerLocalSystem"
         yield Observation(
             "this virtual GPU has no licence",
             [f"unlicensed: {listing(cards)}" if cards else None, cuda_answer(machine.cuda) if machine.cuda else None],
-            ["# Put a valid token in /etc/nvidia/ClientConfigToken, then:", "sudo systemctl restart nvidia-gridd"],
+            [f"# Put a valid token in {folder}, then:", restart],
             Severity.ERROR if machine.cuda else Severity.WARNING,
             needs_admin=True,
         )

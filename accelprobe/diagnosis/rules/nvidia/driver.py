@@ -108,7 +108,7 @@ def driver_unresponsive(machine: MachineFacts) -> Iterator[Observation]:
             [
                 "# To tell a slow driver from a hung one, allow it longer and try again:",
                 fixes.set_variable(machine, "ACCELPROBE_TIMEOUT", longer),
-                "# If it is slow, turn on nvidia-persistenced. If it still hangs:",
+                f"# {'' if machine.windows else 'If it is slow, turn on nvidia-persistenced. '}If it still hangs:",
                 fixes.reboot(machine),
             ],
             severity,

@@ -70,8 +70,10 @@ def library_stub(machine: MachineFacts) -> Iterator[Observation]:
             else "the toolkit's stubs are on the library path, so a program that opens libcuda.so may get one",
             [f"stub: {listing(loaded or lurking or ['libnvidia-ml.so'])}"],
             [
-                "# Keep the stubs folder off the library path:",
-                fixes.without_library_folder(machine, "stubs")
+                None if machine.windows else "# Keep the stubs folder off the library path:",
+                fixes.WINDOWS_DRIVER
+                if machine.windows
+                else fixes.without_library_folder(machine, "stubs")
                 or "grep -r stubs /etc/ld.so.conf.d   # remove it, run ldconfig",
             ],
             Severity.ERROR if cuda_is_stub or machine.from_report else Severity.WARNING if loaded else Severity.NOTE,
@@ -155,12 +157,13 @@ def library_missing(machine: MachineFacts) -> Iterator[Observation]:
 )
 def binding_broken(machine: MachineFacts) -> Iterator[Observation]:
     if error := machine.nvml.get("binding_error"):
-        pip = f"{quote(machine.context.get('python') or 'python')} -m pip"
+        pip = fixes.command(machine, machine.context.get("python") or "python", "-m", "pip")
         yield Observation(
             "pynvml is not NVIDIA's working binding",
             [error],
             [
-                f"{pip} uninstall -y pynvml nvidia-ml-py3 && {pip} install --force-reinstall nvidia-ml-py",
+                f"{pip} uninstall -y pynvml nvidia-ml-py3",
+                f"{pip} install --force-reinstall nvidia-ml-py",
                 "# If that file belongs to no package, remove it, or take its folder off PYTHONPATH.",
             ],
             Severity.WARNING,

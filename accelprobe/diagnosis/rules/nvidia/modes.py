@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from accelprobe._util import listing, plural, quote
+from accelprobe._util import listing, plural
 from accelprobe.diagnosis import MachineFacts, Observation, Stage, finding, fixes
 from accelprobe.model import ComputeMode, Device, Obstacle, Severity, in_one_process, mixes_instances
 from accelprobe.vendors.nvidia.names import CUDA
@@ -10,7 +10,7 @@ from accelprobe.vendors.nvidia.names import CUDA
 
 def _smi(machine: MachineFacts, cards: list[Device], verb: str, option: str) -> str:
     """Names cards by bus, as an index means another card outside a container or a job."""
-    names = quote(",".join(card.pci_bus_id or card.uuid or str(card.index) for card in cards))
+    names = fixes.word(machine, ",".join(card.pci_bus_id or card.uuid or str(card.index) for card in cards))
     return f"{'' if machine.windows else 'sudo '}nvidia-smi {verb}-i {names} {option}"
 
 

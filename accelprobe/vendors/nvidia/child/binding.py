@@ -23,7 +23,10 @@ _PROCESS_LISTS = {"C": "Compute", "G": "Graphics", "M": "MPSCompute"}  # by the 
 
 
 def load_cuda() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    if sys.platform != "win32":
+        return ctypes.CDLL("libcuda.so.1")
+    installed = os.path.join(os.environ.get("WINDIR", "C:\\Windows"), "System32", "nvcuda.dll")  # as doctor names it
+    return ctypes.CDLL(installed if os.path.exists(installed) else "nvcuda.dll")
 
 
 def load_nvml(candidates: list[str]) -> ctypes.CDLL:

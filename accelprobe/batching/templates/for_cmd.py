@@ -1,0 +1,63 @@
+"""Puts inputs into what cmd.exe will read. It takes no arguments beside a line, so they are quoted in place."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+
+from accelprobe.batching.templates import scripts
+from accelprobe.batching.templates.programs import name_of
+from accelprobe.batching.templates.shell import FIRST_MARK, MARK, Unsafe
+from accelprobe.system.windows import cmd, programs
+
+# These shells take all the rest of their words for code. Each comes with the characters that it would act on.
+_JOINERS = {
+    "cmd": (r"/[ckr].*", r'["%!^&|<>()\r\n]'),
+    "powershell": (r"-c|-com[mand]*", r"[^\w:./\\-]"),
+    "pwsh": (r"-c|-com[mand]*", r"[^\w:./\\-]"),
+}
+
+
+def must_see(value: str, is_line: bool) -> bool:
+    """Of an input that is a plain word elsewhere. A batch file splits its arguments at , and = too."""
+    return bool(set(value) & set("%,=" if is_line else "%"))
+
+
+def _check_inner_shells(words: Sequence[str], values: Sequence[str]) -> None:
+    for position, name in enumerate(map(name_of, words)):
+        if name in _JOINERS:
+            option, special = _JOINERS[name]
+            code = itertools.dropwhile(re.compile(f"(?i)(?!(?:{option})$)").match, words[position + 1 :])
+            if any(re.search(special, values[ord(mark) - FIRST_MARK]) for mark in MARK.findall("".join(code))):
+                raise Unsafe(f"{name} would read it as code; call the program or the script itself")
+
+
+def check_call(words: Sequence[str], values: Sequence[str]) -> None:
+    """For a call in separate words, where `values` are the inputs that its marks stand for."""
+    _check_inner_shells(words, values)
+    if any(map(cmd.CHANGED_IN_QUOTES.search, values)) and programs.needs_cmd(words[0], os.environ):
+        raise Unsafe("cmd.exe, which runs a batch file, would change it; rename the input, or call the program itself")
+
+
+def line(marked: str, values: Sequence[str]) -> str:
+    """The line with its values. A word that holds one is quoted as a whole, so no backslash meets a quotation mark."""
+    calls = [call for call in cmd.calls(marked) if MARK.search("".join(call))]
+    doubles_carets = "^" in "".join(values) and any(word.lower() == "call" for call in calls for word in call)
+    if doubles_carets or any(map(cmd.CHANGED_IN_QUOTES.search, values)):
+        raise Unsafe("cmd.exe would expand it; give the command as separate words, without quotation marks")
+    for call in calls:
+        _check_inner_shells(call, values)
+    if any(scripts.with_arguments(tuple(call)) != call for call in calls):
+        raise Unsafe("it would pass through two shells; give the command as separate words")
+
+    def filled(word: re.Match[str]) -> str:
+        if not MARK.search(word[0]):
+            return word[0]
+        if '\\"' in word[0][:-1]:
+            raise Unsafe("it stands between escaped quotation marks; give the command as separate words")
+        text = cmd.text_of(word[0]).translate(dict(enumerate(values, FIRST_MARK)))
+        return cmd.quoted(text)
+
+    return cmd.WORD.sub(filled, marked)

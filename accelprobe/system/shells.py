@@ -1,0 +1,57 @@
+"""Lines that a user's shell is to read: sh, PowerShell or cmd.exe."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from accelprobe.system.windows import cmd, powershell, programs
+
+OWN = "cmd" if sys.platform == "win32" else "sh"  # which runs a job that is given as one line
+
+
+def assignment(shell: str, name: str, value: str) -> str:
+    if shell == "cmd":
+        return f'set "{name}={value}"'
+    if shell == "powershell":
+        return f"$env:{name} = {powershell.quoted(value)}"
+    return f"export {name}={shlex.quote(value)}"
+
+
+def call(shell: str, words: Sequence[str]) -> str:
+    if shell == "sh":
+        return " ".join(map(for_bash, words))
+    if shell == "cmd":
+        return cmd.for_the_prompt(words)
+    # PowerShell quotes an argument only for its spaces, which does not keep an & from a batch file.
+    if programs.needs_cmd(words[0], os.environ) and any(set(word) & set('&|<>^"') for word in words):
+        return powershell.raw_call("cmd", f'/s /c "{cmd.for_the_prompt(words)}"')
+    if any(map(powershell.garbles, words[1:])):
+        return powershell.raw_call(words[0], subprocess.list2cmdline(words[1:]))
+    return powershell.call(words)
+
+
+def passing_on(shell: str, line: str) -> str:
+    """For a line that is written for this system's own shell."""
+    if shell in (OWN, "sh"):
+        return line
+    return powershell.raw_call("cmd", f'/s /c "{line}"') if OWN == "cmd" else call(shell, ["bash", "-c", line])
+
+
+def appending(source: str, target: str) -> str:
+    """On Windows it suits both shells. PowerShell's own >> would write UTF-16."""
+    if OWN == "sh":
+        return f"cat {shlex.quote(source)} >> {shlex.quote(target)}"
+    source, target = (cmd.quoted(os.path.normpath(path)) for path in (source, target))
+    return f"cmd /c copy /b {target} + {source} {target}"
+
+
+def for_bash(word: str) -> str:
+    """On one line, whatever it holds."""
+    if word.isprintable():
+        return shlex.quote(word)
+    parts = (c if c.isprintable() and c not in "\\'" else "".join(f"\\x{b:02x}" for b in os.fsencode(c)) for c in word)
+    return f"$'{''.join(parts)}'"

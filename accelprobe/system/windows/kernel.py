@@ -1,0 +1,42 @@
+"""The calls of Windows that Python does not wrap. Each raises OSError when it fails."""
+
+import ctypes
+import msvcrt
+import sys
+from ctypes import c_int, c_void_p, c_wchar_p
+from ctypes.wintypes import BOOL, DWORD, HANDLE
+from typing import Any
+
+assert sys.platform == "win32"
+
+_kernel32, _ntdll = ctypes.WinDLL("kernel32", use_last_error=True), ctypes.WinDLL("ntdll")
+
+
+def _checked(result: Any, *_: object) -> Any:
+    if not result:
+        raise ctypes.WinError(ctypes.get_last_error())
+    return result
+
+
+def _call(name: str, result: Any, *arguments: Any) -> Any:
+    function = getattr(_kernel32, name)
+    function.restype, function.argtypes, function.errcheck = result, arguments, _checked
+    return function
+
+
+handle_of = msvcrt.get_osfhandle
+CloseHandle = _call("CloseHandle", BOOL, HANDLE)
+OpenProcess = _call("OpenProcess", HANDLE, DWORD, BOOL, DWORD)
+LockFileEx = _call("LockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, DWORD, c_void_p)
+UnlockFileEx = _call("UnlockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, c_void_p)
+CreateJobObject = _call("CreateJobObjectW", HANDLE, c_void_p, c_wchar_p)
+AssignProcessToJobObject = _call("AssignProcessToJobObject", BOOL, HANDLE, HANDLE)
+SetInformationJobObject = _call("SetInformationJobObject", BOOL, HANDLE, c_int, c_void_p, DWORD)
+QueryInformationJobObject = _call("QueryInformationJobObject", BOOL, HANDLE, c_int, c_void_p, DWORD, c_void_p)
+TerminateJobObject = _call("TerminateJobObject", BOOL, HANDLE, DWORD)
+
+
+def resume_process(handle: int) -> None:
+    """Popen has closed the handle of the first thread, which ResumeThread would need."""
+    if status := _ntdll.NtResumeProcess(HANDLE(handle)):
+        raise ctypes.WinError(_ntdll.RtlNtStatusToDosError(status))
