@@ -22,17 +22,24 @@ REPLAYS = [
 ]
 
 
+def runner(name):
+    if sys.platform == "win32" and name.endswith(".sh"):
+        pytest.skip("it is a script for bash")
+    return ["bash", "-e"] if name.endswith(".sh") else [sys.executable]
+
+
 @pytest.mark.parametrize("page, name", [pair for pair in EXAMPLES if pair[1] != "conftest.py"])
 def test_an_example_runs(four, page, name):
     docs.unpack(page, four.cwd)
-    four.write("/usr/bin/my-gpu-program", '#!/bin/sh\nexec gpu-work --seconds 0.5 "$@"', 0o755)
-    runner = ["bash", "-e"] if name.endswith(".sh") else [sys.executable]
-    done = four.execute(*runner, *["-m", "pytest", "--require-gpu"] * name.startswith("test_"), name)
+    four.program("my-gpu-program", "import subprocess, sys\nsys.exit(subprocess.call(['gpu-work', *sys.argv[1:]]))")
+    done = four.execute(*runner(name), *["-m", "pytest", "--require-gpu"] * name.startswith("test_"), name)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("command, output", REPLAYS, ids=[command for command, _ in REPLAYS])
 def test_a_page_shows_what_the_command_prints(command, output):
+    if sys.platform == "win32" and "--dry-run" in command:
+        pytest.skip("it shows a line for bash")
     assert cli(*shlex.split(command)[1:]).stdout == output
 
 
@@ -51,8 +58,8 @@ def test_links_to_headings_find_them(page):
 @pytest.mark.parametrize("name", ["example.py", "example.sh"])
 def test_the_examples_of_recording_run_without_a_gpu(machine, name):
     docs.unpack("usage.md", machine.cwd)
-    machine.write("/usr/bin/my-gpu-program", "#!/bin/sh", 0o755)
-    done = machine.execute(*(["bash", "-e"] if name.endswith(".sh") else [sys.executable]), name)
+    machine.program("my-gpu-program", "")
+    done = machine.execute(*runner(name), name)
     assert done.returncode == 0, done.stderr
 
 

@@ -3,8 +3,12 @@
 import json
 import sys
 
+import pytest
+
 import accelprobe
 from tests.support.machine import REPOSITORY
+
+pytestmark = pytest.mark.not_on_windows("hardware suite, which is for Linux")
 
 
 def suite(machine, *options, **more):

@@ -16,6 +16,7 @@ import accelprobe
 from accelprobe.sources import saved
 from scripts import schemas
 from tests.support import surface
+from tests.support.jobs import job
 from tests.support.machine import FIXTURES, REPOSITORY
 from tests.support.snapshots import cli
 
@@ -46,7 +47,8 @@ def test_examples_fit_the_schemas(name):
 
 
 def test_what_the_commands_write_fits_the_schemas(four):
-    four.amd("0000:83:00.0")
+    if sys.platform != "win32":
+        four.amd("0000:83:00.0")
     four.cli("batch", "--record", "r", "--", "gpu-work", ":::", "a")
     validate("record", json.loads(next((four.cwd / "r").iterdir()).read_text()))
     validate("joblog", json.loads((four.cwd / "accelprobe-logs" / "jobs.jsonl").read_text()))
@@ -55,7 +57,11 @@ def test_what_the_commands_write_fits_the_schemas(four):
         validate(kind, four.json(*words))
     validate(
         "status",
-        json.loads(four.cli("run", "--", "env", "ACCELPROBE_RESERVATION=", "accelprobe", "status", "--json").stdout),
+        json.loads(
+            four.cli(
+                "run", "--", *job("del env['ACCELPROBE_RESERVATION']; os.system('accelprobe status --json')")
+            ).stdout
+        ),
     )
 
 

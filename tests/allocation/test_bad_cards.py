@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.jobs import can_have, devices, holding
+from tests.support.jobs import can_have, devices, holding, job, kill
 from tests.support.machine import eventually
 
 
@@ -26,11 +26,11 @@ def test_the_healthy_cards_can_be_had_and_recorded(four, lost):
 
 
 def test_a_card_that_is_lost_while_a_job_waits_costs_only_that_card(four):
-    wrapper, _ = holding(four, "--gpus", 4)
-    waiter = four.spawn("run", "--gpus", 3, "--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES")
+    _, holder = holding(four, "--gpus", 4)
+    waiter = four.spawn("run", "--gpus", 3, "--", *job("print(env['CUDA_VISIBLE_DEVICES'])"))
     eventually(lambda: four.holds("wait"))
     four.set("gpu0/fault", "!15")
-    wrapper.terminate()
+    kill(holder)
     assert waiter.communicate()[0].strip().split(",") == four.uuids[1:]
 
 
@@ -47,11 +47,11 @@ def test_a_card_with_memory_errors_is_passed_over_unless_it_is_named(four):
 
 
 def test_errors_that_come_while_a_job_waits_are_seen(machine):
-    wrapper, _ = holding(machine.nvidia("a100-40"))
+    _, holder = holding(machine.nvidia("a100-40"))
     waiter = machine.spawn("run", "--", "true")
     eventually(lambda: machine.holds("wait"))
     machine.set("gpu0/retire_pending", 1)
-    wrapper.terminate()
+    kill(holder)
     assert waiter.wait() == 125
 
 

@@ -1,12 +1,14 @@
 """A job's mask must be one that CUDA, and the job's own program, accept."""
 
 import json
+import os
 
 import pytest
 
-from tests.support.jobs import devices
+from tests.support.jobs import devices, shell, variable
 
-SHOW = ("--", "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"; gpu-work --seconds 0 > /dev/null')
+_MASK = f"{variable('CUDA_VISIBLE_DEVICES')} {variable('CUDA_DEVICE_ORDER')}"
+SHOW = ("--", *shell(f"echo {_MASK}&& gpu-work --seconds 0 > said"))
 
 
 @pytest.fixture
@@ -21,16 +23,17 @@ def test_run_by_index(mixed, env):
     assert devices(mixed.finished_jobs()) == {"gpu1"}
 
 
-def test_batch_and_reserve_by_index(mixed):
+def test_batch_by_index(mixed):
     assert mixed.cli("batch", "--by-index", "--model", "2080", *SHOW, ":::", "a").returncode == 0
     assert devices(mixed.finished_jobs()) == {"gpu0"}
     logs = mixed.cwd / "accelprobe-logs"
     assert next(logs.glob("*.log")).read_text() == "0 PCI_BUS_ID\n"
     assert json.loads((logs / "jobs.jsonl").read_text())["devices"] == [mixed.uuids[0]]
-    script = (
-        'eval "$(accelprobe reserve --by-index --pid $$)"; echo $CUDA_VISIBLE_DEVICES $APPTAINERENV_CUDA_DEVICE_ORDER'
-    )
-    assert mixed.execute("bash", "-c", script).stdout == "1 PCI_BUS_ID\n"
+
+
+def test_reserve_by_index(mixed):
+    lines = mixed.cli("reserve", "--by-index", "--pid", os.getpid()).stdout.splitlines()
+    assert {"export CUDA_VISIBLE_DEVICES=1", "export APPTAINERENV_CUDA_DEVICE_ORDER=PCI_BUS_ID"} <= set(lines)
 
 
 def test_pick_by_index_names_the_order_that_it_cannot_set(mixed):
@@ -68,9 +71,9 @@ def test_behind_a_lost_card_cuda_says_what_the_index_is(four):
 def test_behind_a_lost_card_accelprobe_inside_the_job_finds_the_same_card(four, lost_keep_numbers):
     four.set("gpu0/fault", "!15")
     four.set("system/lost_keep_numbers", lost_keep_numbers)
-    inside = "accelprobe count; accelprobe pick; accelprobe flags docker; accelprobe run -- gpu-work --seconds 0"
+    inside = "accelprobe count && accelprobe pick && accelprobe flags docker && accelprobe run -- gpu-work --seconds 0"
     for card in (1, 3):
-        lines = four.cli("run", "--by-index", "--cards", card, "--", "sh", "-c", inside).stdout.splitlines()
+        lines = four.cli("run", "--by-index", "--cards", card, "--", *shell(inside)).stdout.splitlines()
         assert lines[:2] == ["1", four.uuids[card]] and four.uuids[card] in lines[2]
         assert json.loads(lines[3])["device"] == f"gpu{card}"
 

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests.support.machine import eventually
+from tests.support.jobs import job
+from tests.support.machine import FIXTURES, eventually
 
 JOBS = range(200)
+GPU_WORK = job(f"print(os.getpid(), flush=True); exec(open({str(FIXTURES / 'driver' / 'gpu_work.py')!r}).read())")
 
 
 def submit(machine, number):
@@ -18,15 +20,15 @@ def submit(machine, number):
     chance = random.Random(number)
     mib = chance.choice([1000, 2500, 4000, 7000, 10000])
     victim = chance.choice(["job", "wrapper", "waiter", *[None] * 12])
-    work = f"echo $$; exec gpu-work --mib {mib} --delay {chance.uniform(0, 0.4)} --seconds 0.3 {number} > /dev/null"
-    wrapper = machine.spawn("run", "--memory", f"{mib}M", "--", "sh", "-c", work, stderr=subprocess.DEVNULL)
+    work = (*GPU_WORK, "--mib", mib, "--delay", chance.uniform(0, 0.4), "--seconds", 0.3, number)
+    wrapper = machine.spawn("run", "--memory", f"{mib}M", "--", *work, stderr=subprocess.DEVNULL)
     if victim == "waiter":
         time.sleep(chance.uniform(0, 1.5))
         wrapper.kill()
     elif victim:
-        job = int(wrapper.stdout.readline())
+        pid = int(wrapper.stdout.readline())
         with contextlib.suppress(psutil.NoSuchProcess):
-            process = psutil.Process(job if victim == "job" else wrapper.pid)
+            process = psutil.Process(pid if victim == "job" else wrapper.pid)
             time.sleep(chance.uniform(0, 0.3))
             process.kill()
     wrapper.communicate(timeout=600)
@@ -38,7 +40,7 @@ def test_no_job_runs_out_of_memory_or_twice_and_nothing_stays_held(four):
         victims = list(pool.map(lambda number: submit(four, number), JOBS))
     eventually(lambda: not four.processes())  # the jobs whose wrappers were killed run on
     jobs, status = four.finished_jobs(), four.json("status")
-    labels = [int(job["label"]) for job in jobs]
-    assert not any(job["oom"] for job in jobs) and len(labels) == len(set(labels))
+    labels = [int(one["label"]) for one in jobs]
+    assert not any(one["oom"] for one in jobs) and len(labels) == len(set(labels))
     assert {number for number in JOBS if victims[number] in (None, "wrapper")} <= set(labels)
     assert {"job", "wrapper", "waiter"} <= set(victims) and status["holders"] + status["queue"] == []

@@ -16,8 +16,7 @@ from accelprobe.allocation import ledger as ledger_module
 from accelprobe.allocation.entries import State
 from accelprobe.allocation.ledger import Ledger, OwnEntry, Unwritable, new_ticket
 
-resource = pytest.importorskip("resource")
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they use Linux's locks and /proc")
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no locks that outlast a deleted entry")
 FACTS = {"schema": 1, "gpus": 1, "memory_mib": 1}
 
 
@@ -42,12 +41,18 @@ def backdate(path, seconds):
 
 
 def open_files():
-    return set(os.listdir("/proc/self/fd"))
+    def is_open(descriptor):
+        with contextlib.suppress(OSError):
+            return os.fstat(descriptor)
+
+    return set(filter(is_open, range(256)))
 
 
 @contextlib.contextmanager
-def limited(what, most):
-    before = resource.getrlimit(what)
+def few_descriptors(most):
+    import resource
+
+    before = resource.getrlimit(what := resource.RLIMIT_NOFILE)
     resource.setrlimit(what, (most, before[1]))
     try:
         yield
@@ -121,6 +126,7 @@ def test_only_dead_entries_are_cleared_away(ledger, post, name, content, age, st
 
 
 @pytest.mark.parametrize("kind", ["pipe", "folder", "link"])
+@pytest.mark.not_on_windows("FIFO, nor a folder that strangers write in")
 def test_what_only_has_the_name_of_an_entry_neither_blocks_nor_counts(ledger, post, kind):
     live, path = post(), Path(ledger.folder, f"{new_ticket()}.hold")
     {"pipe": os.mkfifo, "folder": os.mkdir, "link": lambda name: os.symlink(live.path, name)}[kind](path)
@@ -128,11 +134,12 @@ def test_what_only_has_the_name_of_an_entry_neither_blocks_nor_counts(ledger, po
     assert [path.name in said for said in ledger.damaged] == [True] * (kind == "link")
 
 
+@pytest.mark.not_on_windows("limit on descriptors")
 def test_a_reader_that_is_out_of_descriptors_fails_and_does_not_see_a_free_card(ledger, post):
     post()
     os.close(next_free := os.open(os.devnull, os.O_RDONLY))
     names = ledger.names()
-    with limited(resource.RLIMIT_NOFILE, next_free + 1), pytest.raises(OSError) as raised:
+    with few_descriptors(next_free + 1), pytest.raises(OSError) as raised:
         ledger.read(only=names)
     assert raised.value.errno == errno.EMFILE
 
@@ -153,6 +160,7 @@ def test_a_failed_write_leaves_nothing_and_says_whether_to_try_again(ledger, pos
 
 
 @pytest.mark.parametrize("deleted", ["nothing", "the entry", "the folder"])
+@pytest.mark.not_on_windows("way to delete an open file")
 def test_a_deleted_entry_is_written_again_in_full(ledger, post, deleted):
     own = post()
     own.add({"pid": 7})
@@ -166,6 +174,7 @@ def test_a_deleted_entry_is_written_again_in_full(ledger, post, deleted):
     assert (open_files(), os.get_inheritable(own.descriptor)) == (before, False)
 
 
+@pytest.mark.not_on_windows("way to delete an open file")
 def test_a_reader_waits_for_a_live_holders_entry_to_come_back(ledger, post):
     own = post()
     os.unlink(own.path)
@@ -176,6 +185,7 @@ def test_a_reader_waits_for_a_live_holders_entry_to_come_back(ledger, post):
     assert seen == [own.entry]
 
 
+@pytest.mark.not_on_windows("way to delete an open file")
 def test_but_not_for_ever(ledger, post, monkeypatch):
     monkeypatch.setattr(ledger_module, "_MENDING_SECONDS", 0.01)
     *suspended, live = post(), post(), post()
@@ -184,6 +194,7 @@ def test_but_not_for_ever(ledger, post, monkeypatch):
     assert ledger.entries() == [live.entry]
 
 
+@pytest.mark.not_on_windows("way to delete an open file")
 def test_a_file_that_has_taken_the_descriptors_number_is_left_alone(post, tmp_path):
     own = post()
     with open(tmp_path / "results", "w") as results:
@@ -193,6 +204,7 @@ def test_a_file_that_has_taken_the_descriptors_number_is_left_alone(post, tmp_pa
         own.mend()
 
 
+@pytest.mark.not_on_windows("way to delete an open file")
 def test_a_keeper_carries_the_hold_on_and_ends_it(ledger, post):
     wrapper, _ = post(), post(State.WAIT)
     keeper = OwnEntry.adopted(os.dup(wrapper.descriptor), wrapper.path)
@@ -206,6 +218,7 @@ def test_a_keeper_carries_the_hold_on_and_ends_it(ledger, post):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.not_on_windows("fork")
 def test_a_forked_child_cannot_end_its_parents_hold(ledger, post):
     own = post()
     if not (child := os.fork()):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.jobs import holding, until
+from tests.support.jobs import holding, shell, until
 from tests.support.machine import eventually
 
 ATTEMPT = """
@@ -16,7 +16,10 @@ def attempt(**request):
 
 
 def without_the_ticket(machine):
-    return ("env", "-i", *(f"{name}={value}" for name, value in machine.env.items()))
+    """As `env -i` does."""
+    clean = f"import os, subprocess, sys; sys.exit(subprocess.call(sys.argv[1:], env={machine.env!r}))"
+    machine.program("env-i", clean)
+    return ("env-i",)
 
 
 @pytest.mark.parametrize("first", ["with accelprobe.reserve():", "if accelprobe.reserve(memory='23G'):"])
@@ -46,6 +49,7 @@ other.join()
     assert got == one.uuids[0]
 
 
+@pytest.mark.not_on_windows("way to tell which thread started a process")
 def test_a_child_of_a_with_block_is_refused_at_once(one):
     child = "subprocess.run('accelprobe run --timeout 100 -- true'.split()).returncode"
     assert one.python(f"{ATTEMPT}with accelprobe.reserve(): print({child})") == 125
@@ -63,7 +67,7 @@ def test_through_env_i_it_is_carved_from_its_job(one, inner, status):
 def test_a_free_card_is_not_kept_for_a_waiter_that_needs_our_holders_too(machine):
     machine.nvidia("4090", "4090")
     inner = " ".join([*without_the_ticket(machine), "accelprobe run --timeout 100 -- true"])
-    outer = machine.spawn("run", "--", "sh", "-c", f"{until('go')}; {inner}")
+    outer = machine.spawn("run", "--", *shell(f"{until('go')} && {inner}"))
     eventually(machine.holds)
     machine.spawn("run", "--gpus", 2, "--", "true")
     eventually(lambda: machine.cli("run", "--timeout", 0, "--", "true").returncode)

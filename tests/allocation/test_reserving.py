@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.jobs import can_have, holding, keepers
+from tests.support.jobs import can_have, holding, keepers, kill, shell, variable
 from tests.support.machine import FIXTURES, eventually
 
 
@@ -52,6 +52,7 @@ def test_exclusive_mode_takes_one_job(one):
     assert not can_have(one, "--memory", "1G")
 
 
+@pytest.mark.not_on_windows("GB10")
 def test_unified_memory_is_budgeted_from_the_systems(machine):
     holding(machine.nvidia("gb10"), "--memory", "60G")
     assert can_have(machine, "--memory", "40G") and not can_have(machine, "--memory", "41G")
@@ -95,7 +96,7 @@ def test_waiters_are_served_in_order(one):
     for number in range(5):
         waiters.append(one.spawn("run", *work(1, 0.05, label=number)))
         waiters[-1].stderr.readline()
-    os.kill(job, signal.SIGKILL)
+    kill(job)
     assert [waiter.wait() for waiter in waiters] == [0] * 5
     assert [row["label"] for row in one.finished_jobs()] == list("01234")
 
@@ -110,68 +111,76 @@ def test_a_suspended_waiter_loses_its_turn(one):
     _, job = holding(one)
     suspended = one.spawn("run", "--", "true")
     suspended.stderr.readline()
-    suspended.send_signal(signal.SIGSTOP)
-    os.kill(job, signal.SIGKILL)
+    psutil.Process(suspended.pid).suspend()
+    kill(job)
     assert one.cli("run", "--timeout", "20", "--", "true").returncode == 0
-    suspended.send_signal(signal.SIGCONT)
+    psutil.Process(suspended.pid).resume()
     assert suspended.wait() == 0
 
 
-@pytest.mark.parametrize("keeper_too", [False, True])
+@pytest.mark.parametrize("keeper_too", [False, pytest.param(True, marks=pytest.mark.not_on_windows("inherited lock"))])
 def test_it_outlives_a_killed_wrapper_and_ends_with_the_job(one, keeper_too):
     wrapper, job = holding(one)
     (keeper,) = eventually(lambda: keepers(one))
     for pid in (wrapper.pid, *[keeper] * keeper_too):
-        os.kill(pid, signal.SIGKILL)
+        kill(pid)
     assert not can_have(one)
-    os.kill(job, signal.SIGKILL)
+    kill(job)
     assert one.cli("run", "--", "true").returncode == 0
     assert one.holds() == []
 
 
-def test_run_passes_on_stdin_signals_the_share_and_the_exit_code(one):
-    script = "cat; echo $CUDA_VISIBLE_DEVICES $ACCELPROBE_MEMORY_MIB $ACCELPROBE_MEMORY_FRACTION; exit 7"
-    done = one.cli("run", "--memory", "6 GB", "sh", "-c", script, input="in\n")
+def test_run_passes_on_stdin_the_share_and_the_exit_code(one):
+    names = ("CUDA_VISIBLE_DEVICES", "ACCELPROBE_MEMORY_MIB", "ACCELPROBE_MEMORY_FRACTION")
+    script = f"cat && echo {' '.join(map(variable, names))}&& exit 7"
+    done = one.cli("run", "--memory", "6 GB", *shell(script), input="in\n")
     assert (done.returncode, done.stdout) == (7, f"in\n{one.uuids[0]} 6144 0.2501\n")
     assert one.cli("run", "--", "no-such-program").returncode == 127
+
+
+@pytest.mark.not_on_windows("signals")
+def test_run_passes_on_signals(one):
     wrapper, _ = holding(one)
     wrapper.terminate()
     assert wrapper.wait() == 128 + signal.SIGTERM
 
 
+@pytest.mark.not_on_windows("POSIX shell")
 def test_a_shell_holds_its_reservation_and_stops_without_one(one):
     script = 'eval "$(accelprobe reserve --memory {} --pid $$)"; echo "on $CUDA_VISIBLE_DEVICES"; read line'
-    shell = one.start("bash", "-c", script.format("15G"), stdin=subprocess.PIPE)
-    assert shell.stdout.readline() == f"on {one.uuids[0]}\n"
+    bash = one.start("bash", "-c", script.format("15G"), stdin=subprocess.PIPE)
+    assert bash.stdout.readline() == f"on {one.uuids[0]}\n"
     for memory, status in (("15G --timeout 0", 124), ("99G", 125), ("lots", 2), ("1G --no-such-flag", 2)):
         refused = one.execute("bash", "-c", script.format(memory))
         assert (refused.returncode, refused.stdout) == (status, "")
-    shell.kill()
+    bash.kill()
     eventually(lambda: not one.holds())
 
 
+@pytest.mark.not_on_windows("POSIX shell")
 def test_a_shell_stops_when_its_waiting_reserve_is_terminated(one):
     holding(one)
-    shell = one.start("bash", "-c", 'eval "$(accelprobe reserve --pid $$)"; echo went on')
-    shell.stderr.readline()
-    psutil.Process(shell.pid).children()[0].terminate()
-    assert (shell.wait(), shell.stdout.read()) == (143, "")
+    bash = one.start("bash", "-c", 'eval "$(accelprobe reserve --pid $$)"; echo went on')
+    bash.stderr.readline()
+    psutil.Process(bash.pid).children()[0].terminate()
+    assert (bash.wait(), bash.stdout.read()) == (143, "")
 
 
+@pytest.mark.not_on_windows("POSIX shell")
 def test_ctrl_c_reaches_the_job_once_and_stops_a_loop(one):
     ours, theirs = os.openpty()
     script = f"exec 0<>{os.ttyname(theirs)}; for n in 1 2; do accelprobe run -- sh -c 'echo $n; exec sleep 600'; done"
-    shell = one.start("bash", "-c", script, start_new_session=True)
-    shell.stdout.readline()
+    bash = one.start("bash", "-c", script, start_new_session=True)
+    bash.stdout.readline()
     os.write(ours, b"\x03")
-    assert shell.wait(20) == -signal.SIGINT and one.holds() == []
+    assert bash.wait(20) == -signal.SIGINT and one.holds() == []
     os.close(ours)
     os.close(theirs)
 
 
 def test_a_reservation_inside_another_is_carved_from_it(one):
     inner = "accelprobe run --memory 8G -- true && accelprobe run --memory 11G -- true"
-    assert one.cli("run", "--memory", "10G", "--", "sh", "-c", inner).returncode == 125
+    assert one.cli("run", "--memory", "10G", "--", *shell(inner)).returncode == 125
 
 
 def test_reserve_in_python(four):
@@ -187,6 +196,7 @@ print(json.dumps([[d.id for d in first.devices + second.devices], second.env["CU
     assert (ids, masks, refused) == (four.uuids, four.uuids[3], 4)
 
 
+@pytest.mark.not_on_windows("flock")
 def test_damaged_files_and_planted_links_do_no_harm(one, tmp_path):
     import fcntl
 
@@ -203,6 +213,7 @@ def test_damaged_files_and_planted_links_do_no_harm(one, tmp_path):
     assert (tmp_path / "victim").read_text() == "mine"
 
 
+@pytest.mark.not_on_windows("flock")
 def test_a_hold_written_by_the_first_release_is_honoured(one):
     import fcntl
 

@@ -1,11 +1,9 @@
 """Who is in the way, as status and doctor tell it."""
 
-import os
-import pwd
-
+import psutil
 import pytest
 
-from tests.support.jobs import holding
+from tests.support.jobs import ON_WINDOWS, holding, shell, variable
 from tests.support.machine import eventually
 
 
@@ -18,8 +16,8 @@ def test_status_names_each_process_and_marks_a_job_that_has_outgrown_its_reserva
     assert by_holder.keys() == {None, "modest", "greedy"}
     assert [by_holder[None][key] for key in ("pid", "user", "program", "memory_mib")] == [
         stray.pid,
-        pwd.getpwuid(os.getuid()).pw_name,
-        "gpu-work",
+        psutil.Process().username(),
+        "python.exe" if ON_WINDOWS else "gpu-work",
         3000,
     ]
     marked = {job["name"]: (job["memory_used_mib"], job["outgrown"]) for job in status["holders"]}
@@ -52,4 +50,6 @@ def test_doctor_notes_a_card_that_is_nearly_full_and_its_snapshot_names_no_progr
 
 
 def test_a_job_finds_its_cards_numbers(four):
-    assert four.cli("run", "--gpus", 2, "--cards", "1,3", "sh", "-c", "echo $ACCELPROBE_CARDS").stdout == "1,3\n"
+    assert (
+        four.cli("run", "--gpus", 2, "--cards", "1,3", *shell(f"echo {variable('ACCELPROBE_CARDS')}")).stdout == "1,3\n"
+    )

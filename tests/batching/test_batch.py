@@ -1,10 +1,9 @@
 import shutil
-import signal
 
 import pytest
 
 from accelprobe.batching import commands, joblog
-from tests.support.jobs import attempts, until
+from tests.support.jobs import attempts, job, until
 from tests.support.machine import FIXTURES, eventually
 
 AWKWARD = ["a b.mp4", 'it\'s "x".mp4', "$(touch pwned).mp4", "-rf", "`id`;{}.mp4", "--"]
@@ -29,6 +28,7 @@ def test_jobs_share_cards_without_running_out(four):
         ["sh -c 'printf %s {}'"],
     ],
 )
+@pytest.mark.not_on_windows("POSIX shell")
 def test_an_awkward_name_stays_one_argument(one, template):
     assert one.cli("batch", "--memory", "1G", "--", *template, ":::", *AWKWARD).returncode == 0
     assert sorted((one.cwd / attempt["log"]).read_text() for attempt in attempts(one)) == sorted(AWKWARD)
@@ -36,9 +36,9 @@ def test_an_awkward_name_stays_one_argument(one, template):
 
 
 def test_placeholders():
-    (job,) = commands.expand(["x", "{.}", "{/}", "{//}", "{/.}.slp", "{#}", "${1}"], [["a.d/b.c.mp4"]])
-    assert job.command == ["x", "a.d/b.c", "b.c.mp4", "a.d", "b.c.slp", "1", "${1}"]
-    assert [job.text for job in commands.expand(["x", "{2}", "{1}"], [["a", "b"], ["1"]])] == ["x 1 a", "x 1 b"]
+    (one,) = commands.expand(["x", "{.}", "{/}", "{//}", "{/.}.slp", "{#}", "${1}"], [["a.d/b.c.mp4"]])
+    assert one.command == ["x", "a.d/b.c", "b.c.mp4", "a.d", "b.c.slp", "1", "${1}"]
+    assert [one.text for one in commands.expand(["x", "{2}", "{1}"], [["a", "b"], ["1"]])] == ["x 1 a", "x 1 b"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -49,18 +49,19 @@ def test_a_command_file_as_people_save_it(machine, encoding):
 
 
 def test_a_retry_asks_for_more_memory_only_after_running_out(one):
-    needs_more = '[ "$ACCELPROBE_MEMORY_MIB" -gt 8000 ] || { echo CUDA out of memory; exit 1; }'
-    done = one.cli("batch", "--memory", "4G", "--retries", "2", "--jobs", "1", "-", input=f"{needs_more}\nexit 3\n")
+    one.program("big", "import os\nassert int(os.environ['ACCELPROBE_MEMORY_MIB']) > 8000, 'CUDA out of memory'")
+    done = one.cli("batch", "--memory", "4G", "--retries", "2", "--jobs", "1", "-", input="big\nexit 3\n")
     asked = [(attempt["memory_mib"], attempt["exit_code"]) for attempt in attempts(one)]
     assert asked == [(4096, 1), (4096, 3), (6144, 1), (4096, 3), (9216, 0), (4096, 3)]
     assert done.returncode == 1 and "1 job succeeded, 1 failed" in done.stdout
 
 
 def test_ctrl_c_ends_the_jobs_and_resume_runs_the_rest(one):
-    words = ("--", "sh", "-c", "echo {} >> ran; [ {} = a ] || [ -e go ] || { touch slow; sleep 600; }", ":::", *"abc")
-    running = one.spawn("batch", *words)
+    code = "print(*args, file=open('ran', 'a'), flush=True); args == ['a'] or (open('slow', 'a'), until('go'))"
+    words = ("--", *job(code), ":::", *"abc")
+    running, ctrl_c = one.interruptible("batch", *words)
     eventually((one.cwd / "slow").exists)
-    running.send_signal(signal.SIGINT)
+    ctrl_c()
     assert running.wait() == 130 and one.holds() == []
     eventually(lambda: not one.processes())
     (one.cwd / "go").touch()

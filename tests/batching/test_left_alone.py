@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from tests.support.jobs import attempts, until
+from tests.support.jobs import attempts, job, until
 from tests.support.machine import eventually
+
+SIGNALS = pytest.mark.not_on_windows("signals")
 
 
 def test_status_shows_its_progress_until_it_ends(four):
@@ -20,7 +22,11 @@ def test_status_shows_its_progress_until_it_ends(four):
 
 
 @pytest.mark.parametrize(
-    "script", ["sleep 600 & sleep 600", "trap '' TERM; sleep 600", "trap 'exit 0' TERM; sleep 600"]
+    "script",
+    [
+        "sleep 600 & sleep 600",
+        *(pytest.param(f"trap '{does}' TERM; sleep 600", marks=SIGNALS) for does in ("", "exit 0")),
+    ],
 )
 def test_a_job_that_hangs_is_ended_with_all_its_processes_and_the_rest_go_on(one, script):
     (one.cwd / "jobs").write_text(f"{script}\ntrue\n")
@@ -31,8 +37,8 @@ def test_a_job_that_hangs_is_ended_with_all_its_processes_and_the_rest_go_on(one
 
 
 def test_a_job_that_timed_out_is_retried(one):
-    code = "print(int(bool(accelprobe.batch('[ -e ran ] || { touch ran; sleep 600; }', job_timeout=2, retries=1))))"
-    assert one.python(code) == 1
+    hangs_once = job("os.path.exists('ran') or (open('ran', 'w'), time.sleep(600))")
+    assert one.python(f"print(int(bool(accelprobe.batch([{hangs_once!r}], job_timeout=2, retries=1))))") == 1
 
 
 @pytest.mark.parametrize("limit", ["0", "-1", "nan"])
@@ -55,7 +61,7 @@ def test_a_limit_that_is_no_time_is_refused(one, limit):
 )
 def test_a_failures_line_quotes_its_last_error_and_names_its_log(one, output, quoted):
     (one.cwd / "output").write_bytes(output.encode())
-    line = one.cli("batch", "--record", "r", "--", "cat {}; exit 3", ":::", "output").stdout.splitlines()[1]
+    line = one.cli("batch", "--record", "r", "--", "cat {} && exit 3", ":::", "output").stdout.splitlines()[1]
     (attempt,) = attempts(one)
     assert line.endswith(f'{quoted}"  (log: {attempt["log"]})') and attempt["error"].endswith(quoted)
     record = json.loads(next((one.cwd / "r").iterdir()).read_text())
@@ -64,5 +70,5 @@ def test_a_failures_line_quotes_its_last_error_and_names_its_log(one, output, qu
 
 
 def test_the_last_words_of_a_killed_job_are_not_taken_for_its_error(one):
-    one.cli("batch", "-", input="echo epoch 1; exit 137")
+    one.cli("batch", "-", input="echo epoch 1 && exit 137")
     assert attempts(one)[0]["error"] is None

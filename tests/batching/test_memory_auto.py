@@ -2,12 +2,11 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 from accelprobe.batching import commands
-from tests.support.jobs import attempts, most_on_a_device
+from tests.support.jobs import attempts, job, most_on_a_device, shell, variable
 from tests.support.machine import FIXTURES
 
 
@@ -20,8 +19,10 @@ def given(machine):
 
 
 def run(machine, mib, *more, name="track"):
-    script = f"echo $ACCELPROBE_MEMORY_MIB; gpu-work --watched --seconds 0.3 --mib {mib} {' '.join(more)}"
-    done = machine.cli("run", "--memory", "auto", "--name", name, "--", "sh", "-c", script)
+    script = (
+        f"echo {variable('ACCELPROBE_MEMORY_MIB')} && gpu-work --watched --seconds 0.3 --mib {mib} {' '.join(more)}"
+    )
+    done = machine.cli("run", "--memory", "auto", "--name", name, "--", *shell(script))
     done.mib = int(done.stdout.split()[0])
     return done
 
@@ -34,8 +35,8 @@ def test_the_first_jobs_get_a_card_each_and_later_batches_start_packed(machine):
 
 
 def test_packed_jobs_share_a_card(one):
-    one.write("/usr/bin/job", '#!/bin/sh\nexec gpu-work --mib 5000 --watched --meet "$1"', 0o755)
-    assert one.cli("batch", "--memory", "auto", "--", "job", ":::", 1, 4, 4, 4, 4).returncode == 0
+    work = ("gpu-work", "--mib", 5000, "--watched", "--meet")
+    assert one.cli("batch", "--memory", "auto", "--", *work, ":::", 1, 4, 4, 4, 4).returncode == 0
     assert most_on_a_device(one.finished_jobs()) == 4
 
 
@@ -47,9 +48,9 @@ def test_another_command_is_measured_anew_unless_it_has_the_same_name(one):
 
 
 def test_a_job_that_runs_out_gets_more_without_any_retries(one):
-    limited = 'if [ "$1" -gt "$ACCELPROBE_MEMORY_MIB" ]; then echo CUDA out of memory; exit 1; fi'
-    one.write("/usr/bin/job", f'#!/bin/sh\n{limited}\nexec gpu-work --watched --seconds 0.3 --mib "$1"', 0o755)
-    done = one.cli("batch", "--memory", "auto", "-j", 1, "--", "job", ":::", 2100, 8000, 8000)
+    limited = "assert int(args[0]) <= int(env['ACCELPROBE_MEMORY_MIB']), 'CUDA out of memory'"
+    work = job(f"{limited}\nsubprocess.run('gpu-work --watched --seconds 0.3 --mib'.split() + args)")
+    done = one.cli("batch", "--memory", "auto", "-j", 1, "--", *work, ":::", 2100, 8000, 8000)
     assert done.returncode == 0 and given(one) == [None, 2415, 4830, 9660, 9200]
 
 
@@ -61,7 +62,7 @@ def test_a_job_that_fits_no_card_fails_in_the_end_and_other_failures_are_not_rep
 
 def test_a_job_that_runs_out_on_a_small_card_moves_to_a_large_one(machine):
     assert batch(machine.nvidia("2080", "4090"), 15000, options=("--prefer", "first")).returncode == 0
-    assert [job["device"] for job in machine.finished_jobs()] == ["gpu0", "gpu1"]
+    assert [one["device"] for one in machine.finished_jobs()] == ["gpu0", "gpu1"]
 
 
 def test_a_job_that_takes_whatever_is_free_keeps_whole_cards(one):
@@ -94,19 +95,19 @@ def test_the_margin_gives_way_a_little_for_one_more_job(machine):
 @pytest.mark.parametrize("content", ["{", '{"schema": 1, "peak_mib": "much"}'])
 def test_a_damaged_memory_costs_only_a_measurement(one, content):
     run(one, 2100)
-    (stored,) = Path(one.env["XDG_STATE_HOME"]).rglob("*.json")
+    (stored,) = one.learnt.rglob("*.json")
     stored.write_text(content)
     done = run(one, 3000)
     assert done.mib > 24000 and "measured anew" in done.stderr and json.loads(stored.read_text())["peak_mib"] == 3000
 
 
 def test_the_first_stored_form_opens(one):
-    shutil.copytree(FIXTURES / "formats" / "learnt-1", Path(one.env["XDG_STATE_HOME"], "accelprobe", "memory"))
+    shutil.copytree(FIXTURES / "formats" / "learnt-1", one.learnt / "accelprobe" / "memory")
     assert run(one, 1000).mib == 2415
 
 
 def test_a_home_that_cannot_be_written_costs_no_job(one):
-    Path(one.env["XDG_STATE_HOME"]).touch()
+    one.learnt.touch()
     done = batch(one, 2100, 2100)
     assert (done.returncode, given(one)) == (0, [None, 2415]) and done.stderr.count("will not be remembered") == 1
 

@@ -2,14 +2,12 @@
 
 import json
 import os
-import resource
 import shutil
-import signal
 import sys
 
 import pytest
 
-from tests.support.jobs import attempts, can_have, holding, keepers, until
+from tests.support.jobs import attempts, can_have, holding, job, keepers, shell, until
 from tests.support.machine import eventually
 
 needs_root = pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="the folder must be root's")
@@ -17,7 +15,7 @@ needs_root = pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, re
 
 def running_batch(machine, *options):
     """Its first job runs until `end` exists, and its second until `go` does. The third waits for them."""
-    (machine.cwd / "jobs").write_text(f"touch a; {until('end')}\ntouch b; {until('go')}\ntouch c")
+    (machine.cwd / "jobs").write_text(f"touch a && {until('end')}\ntouch b && {until('go')}\ntouch c")
     batch = machine.spawn("batch", "--jobs", 2, *options, "jobs")
     eventually(lambda: (machine.cwd / "a").exists() and (machine.cwd / "b").exists())
     return batch
@@ -25,6 +23,7 @@ def running_batch(machine, *options):
 
 def fill_the_disks(process, full=True):
     """For that process alone, which needs no root."""
+    resource = pytest.importorskip("resource", reason="Windows has no limit on a process's files")
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (3000 if full else -1, -1))
 
 
@@ -57,7 +56,7 @@ def test_lines_that_the_job_log_never_takes_are_saved_elsewhere(four, tmp_path):
     fix = line_with(batch, "before --resume").partition("run: ")[2]
     assert batch.wait() == 1 and "2 jobs succeeded, 1 not finished" in batch.stdout.read()
     log.rmdir()
-    four.execute("sh", "-c", fix)
+    four.execute(*shell(fix))
     assert four.cli("batch", "--resume", "--dry-run", "jobs").stdout == "touch c\n"
 
 
@@ -65,7 +64,7 @@ def test_lines_that_the_job_log_never_takes_are_saved_elsewhere(four, tmp_path):
     "fault, passes", [("OSError(28, 'No space left on device')", True), ("ZeroDivisionError()", False)]
 )
 def test_a_fault_in_reserving_costs_no_running_job(four, fault, passes):
-    (four.cwd / "jobs").write_text(f"touch broken; {until('end')}\n{until('broken')}\ntouch c")
+    (four.cwd / "jobs").write_text(f"touch broken && {until('end')}\n{until('broken')}\ntouch c")
     code = f"""
 import os, sys
 from accelprobe.cli import main
@@ -88,6 +87,7 @@ sys.exit(main("batch --jobs 2 jobs".split()))
 
 
 @pytest.mark.parametrize("holder", ["wrapper", "keeper", "shell", "python"])
+@pytest.mark.not_on_windows("way to delete an open file")
 def test_a_deleted_entry_comes_back_and_its_card_is_never_given_out(one, holder):
     if holder == "shell":
         one.start("sh", "-c", "accelprobe reserve --pid $$; sleep 600").stdout.readline()
@@ -108,6 +108,7 @@ def test_a_deleted_entry_comes_back_and_its_card_is_never_given_out(one, holder)
     assert not (one.cwd / "given").exists()
 
 
+@pytest.mark.not_on_windows("way to delete an open file")
 def test_a_suspended_holder_whose_entry_is_deleted_stops_nobody_for_long(four):
     code = "import accelprobe, os; accelprobe.reserve(); print(flush=True); os.kill(os.getpid(), 19)"
     four.start(sys.executable, "-c", code).stdout.readline()
@@ -124,6 +125,7 @@ def test_root_mends_the_folder_that_docker_made_and_no_other(one, tmp_path, othe
     assert can_have(one) and (tmp_path / "ledger").stat().st_mode & 0o7777 == mode
 
 
+@pytest.mark.not_on_windows("state folder that users share")
 def test_another_user_gets_the_fix_for_a_closed_folder(one):
     said = one.python("""
 import accelprobe.allocation.ledger as ledger
@@ -141,8 +143,8 @@ except accelprobe.InputError as error:
 def test_a_batch_follows_a_mig_instance_that_is_made_anew(machine, parts):
     machine.nvidia("a100-40", mig={0: ["3g.20gb", "3g.20gb"]}, parts=parts).set("system/smi_own_library", 1)
     new = "MIG-11111111-2222-3333-4444-555555555555"
-    job = f"touch up{{}}; {until('go')}; gpu-work --seconds 0.3 {{}}"
-    batch = machine.spawn("batch", "--", job, ":::", *range(12))
+    line = f"touch up{{}}; {until('go')}; gpu-work --seconds 0.3 {{}}"
+    batch = machine.spawn("batch", "--", line, ":::", *range(12))
     eventually((machine.cwd / "up1").exists)
     machine.set("gpu0m1/uuid", new)
     (machine.cwd / "go").touch()
@@ -152,9 +154,8 @@ def test_a_batch_follows_a_mig_instance_that_is_made_anew(machine, parts):
 
 
 def test_a_command_that_fails_everywhere_sets_no_device_aside(four):
-    last_four_meet = "; ".join(until(f"up{number}") for number in range(12, 16))
-    job = f"touch up{{}}; [ {{}} -lt 12 ] && exit 3; {last_four_meet}; exit 3"
-    done = four.cli("batch", "--", job, ":::", *range(16))
+    last_four_meet = "int(args[0]) < 12 or [until('up%d' % number) for number in range(12, 16)]"
+    done = four.cli("batch", "--", *job(f"open('up' + args[0], 'w'); {last_four_meet}; sys.exit(3)"), ":::", *range(16))
     assert "16 failed" in done.stdout and len({one["devices"][0] for one in attempts(four)}) == 4
     assert four.calls().count("nvmlInit") + four.calls().count("nvmlInitWithFlags") <= 1
 
@@ -164,7 +165,7 @@ def test_a_second_batch_of_the_same_jobs_is_refused(four):
     second = four.cli("batch", "--resume", "jobs")
     assert second.returncode == 2 and f"another batch (process {batch.pid} " in second.stderr
     assert four.cli("batch", "--", "true", ":::", "other").returncode == 0
-    batch.send_signal(signal.SIGKILL)
+    batch.kill()
     for name in ("go", "end"):
         (four.cwd / name).touch()
     assert batch.wait() and four.cli("batch", "--resume", "jobs").returncode == 0
@@ -172,9 +173,9 @@ def test_a_second_batch_of_the_same_jobs_is_refused(four):
 
 
 def test_of_batches_that_start_together_one_runs_each_job(four):
-    words = ("batch", "--resume", "--", "echo {} >> ran; sleep 0.5", ":::", *"abcd")
+    words = ("batch", "--resume", "--", "echo {} >> ran-{} && sleep 0.5", ":::", *"abcd")
     assert 0 in [batch.wait() for batch in [four.spawn(*words) for _ in range(4)]]
-    assert sorted((four.cwd / "ran").read_text().split()) == list("abcd")
+    assert [(four.cwd / f"ran-{name}").read_text().strip() for name in "abcd"] == list("abcd")
 
 
 def test_every_attempt_keeps_its_record(one):
@@ -183,6 +184,7 @@ def test_every_attempt_keeps_its_record(one):
     assert len(list((one.cwd / "usage").iterdir())) == 4
 
 
+@pytest.mark.not_on_windows("FIFO")
 def test_a_job_log_can_be_a_named_pipe(one):
     os.mkfifo(one.cwd / "pipe")
     reader = one.start("cat", "pipe")
@@ -200,6 +202,7 @@ def test_a_job_log_can_be_a_named_pipe(one):
         "words=(--token hf_secret); gpu-work --seconds 600",
     ],
 )
+@pytest.mark.not_on_windows("state folder that users share")
 def test_other_users_see_only_the_programs_name(one, line):
     (one.cwd / "jobs").write_text(f"{line} # hf_secret\n{line}")
     one.spawn("batch", "--record", "usage", "jobs")

@@ -1,13 +1,16 @@
 """This machine, this situation, this verdict; and where the fix can be pasted, that it works."""
 
 import json
+import re
 import shlex
+import sys
 
 import pytest
 
 import accelprobe
 from accelprobe.sources import saved
-from tests.support.snapshots import healthy, in_container, refuse
+from accelprobe.vendors.nvidia.codes import CudaCode, NvmlCode
+from tests.support.snapshots import healthy, in_container, platform, refuse
 
 UNDER_BWRAP = {"/proc/self/stat": "9 (python) R 2", "/proc/2/stat": "2 (bwrap) S 0"}
 OWN_ROOT = {"/proc/self/mountinfo": "30 1 8:1 /images/box / rw - ext4 /dev/sda1 rw"}
@@ -40,6 +43,7 @@ def mask(value, **more):
         (stub_first, "library-stub", 2),
     ],
 )
+@pytest.mark.not_on_windows("bash to paste into")
 def test_pasting_the_fix_makes_the_finding_go_away(machine, stage, code, usable_after):
     stage(machine.nvidia("2080", "4090"))
     finding = machine.json("doctor")["findings"][0]
@@ -100,6 +104,7 @@ def test_a_mismatch_names_both_versions_and_in_a_container_blames_the_image(one)
     assert one.json("doctor")["cause"] == "driver-in-image"
 
 
+@pytest.mark.not_on_windows("library path")
 def test_libraries_missing_off_the_path_and_empty(machine):
     machine.nvidia("4090", parts=())
     assert "libnvidia-compute-570" in machine.cli("doctor").stdout
@@ -139,6 +144,8 @@ def test_a_strangers_pynvml_is_passed_over_and_named(four):
     ],
 )
 def test_what_the_driver_answers(one, key, value, code, usable):
+    if sys.platform == "win32" and code.startswith(("uvm", "mps", "fabric")):
+        pytest.skip("Windows has no such part of the driver")
     one.set(key, value)
     diagnosis = one.json("doctor")
     first = diagnosis["findings"][0]
@@ -226,6 +233,7 @@ def test_text_from_a_snapshot_stays_text():
         (OWN_ROOT, {}, "this", "# Pass the host's driver in"),
     ],
 )
+@pytest.mark.not_on_windows("such containers")
 def test_in_any_container_on_a_host_with_a_driver_the_advice_is_to_pass_it_in(machine, files, env, name, fix):
     for path, content in files.items():
         machine.write(path, content)
@@ -276,3 +284,12 @@ def test_no_other_runtime_is_given_dockers_commands(machine, runtime):
     machine.remove("/dev/kfd", "/dev/dri")
     findings = machine.json("doctor", env={"container": runtime})["findings"]
     assert len(findings) > 1 and "docker" not in json.dumps(findings).lower()
+
+
+@pytest.mark.parametrize("layer, codes", [("cuda", CudaCode), ("nvml", NvmlCode)])
+def test_whatever_the_driver_answers_on_windows_no_fix_is_linuxs(layer, codes):
+    failures = [{"outcome": "error", "code": int(code)} for code in codes if code]
+    for failure in [*failures, {"outcome": "hang"}, {"outcome": "crash"}]:
+        findings = accelprobe.diagnose({**platform("windows"), layer: failure}).findings
+        fixes = "\n".join(line for finding in findings for line in finding.fix)
+        assert not re.search(r"sudo|export |unset |&&|/etc/|/dev/|srun|dmesg|persistenced", fixes), failure

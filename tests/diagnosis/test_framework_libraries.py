@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.frameworks import CUDA_12, Site, codes, environment, faults, library, told
 
+pytestmark = pytest.mark.not_on_windows("ELF loader")
 MISSING, SHADOWED = "framework-library-missing", "framework-library-shadowed"
 LOADED = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print(open('/proc/self/maps').read())"
 

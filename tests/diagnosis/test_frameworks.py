@@ -1,11 +1,13 @@
 """Whether the installed build is one for these cards and this driver, and what doctor says of it."""
 
 import json
+import os
 
 import pytest
 
 from tests.support import scenarios
 from tests.support.frameworks import Site, codes, faults, told
+from tests.support.jobs import ON_WINDOWS
 
 TORCH = """
 class cuda:
@@ -55,6 +57,10 @@ BUILDS = {
 }
 
 
+def setting(name, value):
+    return f"$env:{name} = '{value}'" if ON_WINDOWS else f"export {name}={value}"
+
+
 @pytest.mark.parametrize("install, code", BUILDS.values(), ids=BUILDS)
 def test_builds_are_read_without_an_import(one, install, code):
     install(Site(one))
@@ -66,7 +72,7 @@ def test_builds_are_read_without_an_import(one, install, code):
 @pytest.mark.parametrize("install", [install for install, _ in BUILDS.values()], ids=BUILDS)
 def test_a_redacted_snapshot_gives_the_same_findings(one, install):
     install(Site(one, "/home/smithlab/site"))
-    env = {"PYTHONPATH": f"{one.path('/home/smithlab/site')}:{one.env['PYTHONPATH']}"}
+    env = {"PYTHONPATH": f"{one.path('/home/smithlab/site')}{os.pathsep}{one.env['PYTHONPATH']}"}
     taken = one.cli("snapshot", "--redact", env=env).stdout
     replayed, live = one.json("doctor", "--from", "-", input=taken), one.json("doctor", env=env)
     assert [found["summary"] for found in replayed["findings"]] == [found["summary"] for found in live["findings"]]
@@ -128,15 +134,16 @@ def test_a_card_that_is_masked_needs_no_kernels(machine):
     Site(machine.nvidia("4090", "1080")).torch("2.11.0", "12.8")
     (fault,) = faults(machine.json("doctor"))
     assert "cannot use the NVIDIA GeForce GTX 1080" in fault["summary"] and "whl/cu126" in told(fault)
-    assert f"export CUDA_VISIBLE_DEVICES={machine.uuids[0]}" in fault["fix"]
+    assert setting("CUDA_VISIBLE_DEVICES", machine.uuids[0]) in fault["fix"]
     assert faults(machine.json("doctor", env={"CUDA_VISIBLE_DEVICES": machine.uuids[0]})) == []
 
 
 def test_a_copy_in_the_home_folder_hides_the_gpu_build(one):
     Site(one).torch()
-    hiding = Site(one, "/home/ada/.local/lib/python3/site-packages").torch("2.4.1", None).path("")
-    (fault,) = faults(one.json("doctor", env={"PYTHONPATH": f"{hiding}:{one.env['PYTHONPATH']}"}))
-    assert fault["fix"] == ["export PYTHONNOUSERSITE=1"]
+    home = "AppData/Roaming/Python/Python3" if ON_WINDOWS else ".local/lib/python3"
+    hiding = Site(one, f"/home/ada/{home}/site-packages").torch("2.4.1", None).path("")
+    (fault,) = faults(one.json("doctor", env={"PYTHONPATH": f"{hiding}{os.pathsep}{one.env['PYTHONPATH']}"}))
+    assert fault["fix"] == [setting("PYTHONNOUSERSITE", 1)]
 
 
 def test_a_variable_keeps_jax_on_the_cpu(one):
@@ -206,7 +213,7 @@ def test_any_torch_whose_cuda_is_older_than_the_card(machine, version):
 
 
 def test_without_a_card_the_verdict_is_not_about_the_framework(machine):
-    assert machine.cli("doctor", "--framework", "jax").stdout.startswith("0 GPUs usable: this machine has no")
+    assert machine.cli("doctor", "--framework", "jax").stdout.splitlines()[0].endswith("[no-accelerator]")
 
 
 def test_redaction_hides_a_private_package(one):

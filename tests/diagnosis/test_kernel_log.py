@@ -158,6 +158,7 @@ def test_another_cards_xid_is_not_given_as_the_reason():
     assert first.code == "gpu-lost" and "Xid" not in str(first.evidence)
 
 
+@pytest.mark.not_on_windows("kernel log")
 def test_a_log_that_would_block_is_read_as_far_as_it_goes(one):
     os.mkfifo(one.path("/dev/kmsg"))
     writer = os.open(one.path("/dev/kmsg"), os.O_RDWR)

@@ -12,11 +12,11 @@ from tests.support.frameworks import Site, codes, environment, faults
 PYTHONS = [shutil.which("python3.6"), *Path.home().glob(".pyenv/versions/3.[6-8].*/bin/python")]
 
 
-@pytest.mark.parametrize("name", ["", "bin", "bin/python"])
+@pytest.mark.parametrize("name", [lambda site: site.home, lambda site: site.python.parent, lambda site: site.python])
 def test_an_interpreter_or_its_folder_is_read_in_place_of_ours(one, name):
     site = environment(one, "/my env").torch("2.4.1", None)
-    (fault,) = faults(one.json("doctor", "--python", site.home / name))
-    assert fault["fix"][0].startswith(f"'{site.home}/bin/python' -m pip install")
+    (fault,) = faults(one.json("doctor", "--python", name(site)))
+    assert fault["fix"][0].removeprefix("& ").startswith(f"'{site.python}' -m pip install")
     assert faults(one.json("doctor")) == []
 
 
@@ -54,23 +54,23 @@ def test_a_python_as_old_as_3_6(one):
 
 
 @pytest.mark.parametrize(
-    "content, mode, says",
+    "content, says",
     [
-        (None, 0, "there is no Python at"),
-        ("notes", 0o644, "is no working Python"),
-        ("#!/bin/sh\necho hello", 0o755, "is no working Python"),
-        ("#!/bin/sh\nkill -SEGV $$", 0o755, "is no working Python"),
-        ("#!/bin/sh\nexec sleep 600", 0o755, "raise ACCELPROBE_TIMEOUT"),
-        ("#!/bin/sh\nexec yes", 0o755, "/thing"),
+        (None, "there is no Python at"),
+        ("", "is no working Python"),
+        ("print('hello')", "is no working Python"),
+        ("import os; os.abort()", "is no working Python"),
+        ("import time; time.sleep(600)", "raise ACCELPROBE_TIMEOUT"),
+        ("while True: print('y' * 999)", "thing"),
     ],
 )
 @pytest.mark.parametrize("command", ["doctor", "check", "snapshot"])
-def test_what_is_no_python_gets_one_line(one, command, content, mode, says):
+def test_what_is_no_python_gets_one_line(one, command, content, says):
     if content:
-        one.write("/thing", content, mode)
-    done = one.cli(
-        command, "--python", one.path("/thing"), env={"ACCELPROBE_TIMEOUT": "2" if "exec" in str(content) else None}
-    )
+        one.program("thing", content)
+    elif content is not None:
+        (one.cwd / "thing").write_text("notes")
+    done = one.cli(command, "--python", "thing", env={"ACCELPROBE_TIMEOUT": "2" if "sleep" in str(content) else None})
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1) and says in done.stderr
 
 
@@ -82,11 +82,12 @@ def test_a_saved_file_has_its_own_python(one):
 def test_nothing_in_the_working_directory_is_run(one):
     (one.cwd / "json.py").write_text("open('imported', 'w')")
     program = "import sys; sys.path.pop(0); import accelprobe; print(accelprobe.diagnose(python=sys.argv[1]).usable)"
-    home = environment(one).home
-    assert one.execute(home / "bin/python", "-c", program, home).stdout == "1\n"
+    site = environment(one)
+    assert one.execute(site.python, "-c", program, site.home).stdout == "1\n"
     assert not (one.cwd / "imported").exists()
 
 
+@pytest.mark.not_on_windows("FIFO")
 def test_a_package_that_cannot_be_read_is_evidence(one):
     version = Site(one).torch().path("torch/version.py")
     version.unlink()

@@ -23,10 +23,11 @@ def test_it_leaves_nothing_behind_and_loads_no_library(four, exit_ms):
 import psutil
 from tests.support.machine import eventually
 me = psutil.Process()
-before = me.num_fds(), me.num_threads(), []
+descriptors = getattr(me, "num_fds", int)
+before = descriptors(), me.num_threads(), []
 count = accelprobe.count_gpus()
-eventually(lambda: (me.num_fds(), me.num_threads(), me.children()) == before)
-loaded = [name for name in ("libcuda", "libnvidia") if name in open("/proc/self/maps").read()]
+eventually(lambda: (descriptors(), me.num_threads(), me.children()) == before)
+loaded = [name for name in ("libcuda", "libnvidia", "nvcuda", "nvml.dll") if name in str(me.memory_maps())]
 print(json.dumps([count, loaded]))
 """)
     assert state == [4, []] and four.calls().count("nvmlInit") == 1
@@ -67,6 +68,8 @@ def test_it_waits_for_a_slow_driver_and_gives_up_on_a_hung_one(four):
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_hostile_hosts(four, host):
+    if sys.platform == "win32" and any(word in HOSTS[host] for word in ("resource", "fork", "posix", "SIG", "rmdir")):
+        pytest.skip("Windows has no such limit or call")
     assert four.python(HOSTS[host]) == 4
     eventually(lambda: not four.processes())
 
@@ -87,6 +90,7 @@ print(accelprobe.count_gpus())"""
     assert four.python(code, env={"CUDA_VISIBLE_DEVICES": "0,1,9"}) == 2
 
 
+@pytest.mark.not_on_windows("limit on descriptors")
 def test_with_no_descriptor_left_it_says_so(four):
     code = "import accelprobe, resource as r; r.setrlimit(r.RLIMIT_NOFILE, (3, 3)); print(accelprobe.count_gpus())"
     done = four.execute(sys.executable, "-c", code)

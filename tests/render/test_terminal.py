@@ -7,6 +7,7 @@ from tests.support.snapshots import cli
 
 
 @pytest.mark.parametrize("env, coloured", [({}, True), ({"NO_COLOR": "1"}, False), ({"TERM": "dumb"}, False)])
+@pytest.mark.not_on_windows("pseudo-terminal")
 def test_colour_on_a_terminal(machine, env, coloured):
     ours, theirs = os.openpty()
     machine.cli("doctor", "--example", "singularity-no-nv", stdout=theirs, env=env)
@@ -21,6 +22,7 @@ def test_plain_ascii_where_the_locale_needs_it(machine):
     assert "Tesla \\u2603" in machine.cli("doctor", env={"LANG": "C"}).stdout
 
 
+@pytest.mark.not_on_windows("/dev/full")
 def test_a_closed_pipe_and_a_full_disk_print_no_traceback(four):
     reading, writing = os.pipe()
     os.close(reading)

@@ -21,6 +21,8 @@ with_and_without_python = pytest.mark.parametrize("python", [True, False], ids=[
 
 @pytest.fixture
 def far(tmp_path, stand_ins):
+    if sys.platform == "win32":
+        pytest.skip("the far end is a Linux machine")
     (tmp_path / "far").mkdir()
     yield (machine := FakeMachine(tmp_path / "far", stand_ins))
     machine.close()

@@ -211,7 +211,7 @@ def pascal_under_secure_boot(machine):
 def _activated(machine, kind="pip"):
     site = environment(machine, kind=kind)
     machine.env["CONDA_PREFIX" if kind == "conda" else "VIRTUAL_ENV"] = str(site.home)
-    machine.env["PATH"] = f"{site.home}/bin{os.pathsep}{machine.env['PATH']}"
+    machine.env["PATH"] = f"{site.python.parent}{os.pathsep}{machine.env['PATH']}"
     return site
 
 
@@ -342,7 +342,7 @@ def _on_python(machine, version):
 def _on_windows(machine, python, **card):
     """The packages are read from their files as on Windows, and then put into a snapshot of such a machine."""
     hook = f"m = c.Machine({str(machine.root)!r})\nm.platform = 'win32'\nc.default_source = lambda: c.LiveSource(m)"
-    machine.write("/site/sitecustomize.py", f"{machine.hook}\n{hook}")
+    machine.write("/site/sitecustomize.py", machine.hook and f"{machine.hook}\n{hook}")
     read, home = _snapshot(machine), PureWindowsPath("C:/env")
     machine.write("/site/sitecustomize.py", machine.hook)
     snapshot = snapshots.platform("windows")

@@ -1,7 +1,10 @@
 """Made-up installations of frameworks: the files that accelprobe reads, with real ELF libraries where it matters."""
 
 import subprocess
+import sys
 import venv
+
+import pytest
 
 CUDA_12 = {
     "cuda_runtime": ["libcudart.so.12"],
@@ -18,8 +21,14 @@ CUDA_12 = {
 _TRAP = "open('imported', 'w')"
 
 
+def _need_linux():
+    if sys.platform == "win32":
+        pytest.skip("it is about Linux's wheels and loader")
+
+
 def library(path, needed=(), runpath=(), rpath=()):
     """A shared library that asks the loader for these names."""
+    _need_linux()
     path.parent.mkdir(parents=True, exist_ok=True)
     compile_to = ["cc", "-shared", "-nostdlib", "-x", "c", "/dev/null", "-x", "none", "-o"]
     links = [path.with_name(f"link-{name}") for name in needed]
@@ -51,6 +60,7 @@ class Site:
         return self
 
     def nvidia_wheels(self, cuda="12.4.127", cudnn="9.1.0.70", without=()):
+        _need_linux()
         for part, names in CUDA_12.items():
             if part not in without:
                 files = {f"nvidia/{part}/lib/{name}": part for name in names}
@@ -91,13 +101,13 @@ class Site:
 def environment(machine, folder="/env", kind="pip"):
     """A real virtual environment without accelprobe, dressed as uv's or conda's if asked. Returns its Site."""
     home = machine.path(folder)
-    venv.create(home, symlinks=True)
+    venv.create(home, symlinks=sys.platform != "win32")
     if kind == "uv":
         (home / "pyvenv.cfg").write_text((home / "pyvenv.cfg").read_text() + "uv = 0.9.0\n")
     if kind == "conda":
         (home / "conda-meta").mkdir()
-    site = Site(machine, f"/{next(home.glob('lib/*/site-packages')).relative_to(machine.root)}")
-    site.home = home
+    site = Site(machine, f"/{next(home.glob('**/site-packages')).relative_to(machine.root)}")
+    site.home, site.python = home, home / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     return site
 
 

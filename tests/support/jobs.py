@@ -2,8 +2,21 @@
 
 import contextlib
 import json
+import sys
 
 import psutil
+
+ON_WINDOWS = sys.platform == "win32"
+_PREAMBLE = """import os, subprocess, sys, time
+env, args = os.environ, sys.argv[1:]
+def until(name):
+    while not os.path.exists(name): time.sleep(0.05)
+"""
+
+
+def job(code):
+    """The words of a job that runs on any system. `until(NAME)` waits for a file."""
+    return [sys.executable, "-IS", "-c", _PREAMBLE + code]
 
 
 def can_have(machine, *options):
@@ -12,20 +25,20 @@ def can_have(machine, *options):
 
 def holding(machine, *options, **more):
     """A wrapper whose job has started, and that job's id."""
-    wrapper = machine.spawn("run", *options, "--", "sh", "-c", "echo $$; exec sleep 600", **more)
+    wrapper = machine.spawn("run", *options, "--", *job("print(os.getpid(), flush=True); time.sleep(600)"), **more)
     return wrapper, int(wrapper.stdout.readline())
 
 
 def most_at_once(jobs):
-    return max(sum(other["start"] <= job["start"] < other["end"] for other in jobs) for job in jobs)
+    return max(sum(other["start"] <= one["start"] < other["end"] for other in jobs) for one in jobs)
 
 
 def most_on_a_device(jobs):
-    return max(most_at_once([job for job in jobs if job["device"] == device]) for device in devices(jobs))
+    return max(most_at_once([one for one in jobs if one["device"] == device]) for device in devices(jobs))
 
 
 def devices(jobs):
-    return {job["device"] for job in jobs}
+    return {one["device"] for one in jobs}
 
 
 def attempts(machine):
@@ -46,6 +59,25 @@ def state_of(pid):
         return None if (state := psutil.Process(pid).status()) == psutil.STATUS_ZOMBIE else state
 
 
+def kill(pid):
+    psutil.Process(pid).kill()
+
+
 def until(name):
-    """For a job's script."""
-    return f"until [ -e {name} ]; do sleep 0.05; done"
+    """For a job's line. Commands that are joined by && mean the same to sh and to cmd.exe."""
+    return f"until {name}" if ON_WINDOWS else f"until [ -e {name} ]; do sleep 0.05; done"
+
+
+def variable(name):
+    return f"%{name}%" if ON_WINDOWS else f"${name}"
+
+
+def shell(line):
+    return ["cmd", "/c", line] if ON_WINDOWS else ["sh", "-c", line]
+
+
+# It records itself under a reservation of its own.
+RESERVING_SHELL = job("""
+lines = subprocess.check_output(f"accelprobe reserve --record r.json --pid {os.getpid()}".split(), text=True)
+env.update(line.removeprefix("export ").split("=", 1) for line in lines.splitlines())
+subprocess.run(["gpu-work", "--watched"])""")

@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 import uuid
 from pathlib import Path
+
+from tests.support import stand_ins
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 FIXTURES = REPOSITORY / "fixtures"
@@ -27,14 +30,6 @@ PROFILES = {"1g.5gb": 4864, "1g.10gb": 9728, "2g.10gb": 9856, "3g.20gb": 19968}
 _INHERITED = ("LANG", "SYSTEMROOT", "TMPDIR", "PYTHONPYCACHEPREFIX")
 
 
-def compile_stand_in(cache, source, branch):
-    library = cache / f"{source}-{branch}.so"
-    if not library.exists():
-        command = ["cc", "-shared", "-fPIC", "-O1", "-w", f"-DDRIVER={branch}", FIXTURES / "driver" / f"{source}.c"]
-        subprocess.run([*command, "-o", library], check=True)
-    return library
-
-
 def eventually(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -48,6 +43,11 @@ class FakeMachine:
         self.root, self.state, self.cwd, self._cache = folder / "root", folder / "driver", folder / "cwd", cache
         self.uuids, self.instances, self._started = [], [], []
         self.cwd.mkdir()
+        self.learnt = folder / "learnt"
+        self._lay_out(folder)
+        self.env.update(FAKE_DRIVER=str(self.state), ACCELPROBE_STATE_DIR=str(folder / "ledger"))
+
+    def _lay_out(self, folder):
         self.pci("0000:00:00.0", 0x8086, 0x09A2, 0x060000)
         self.pci("0000:f0:00.0", 0x1A03, 0x2000, 0x030000, "ast")
         self.write("/proc/meminfo", "MemTotal: 134217728 kB\nMemAvailable: 104857600 kB")
@@ -60,9 +60,7 @@ class FakeMachine:
             "PATH": f"{self.root}/usr/bin:{self._tools(folder)}",
             "PYTHONPATH": f"{self.root}/site{os.pathsep}{REPOSITORY}",
             "LD_LIBRARY_PATH": f"{self.root}/usr/lib64",
-            "FAKE_DRIVER": str(self.state),
-            "ACCELPROBE_STATE_DIR": str(folder / "ledger"),
-            "XDG_STATE_HOME": str(folder / "learnt"),
+            "XDG_STATE_HOME": str(self.learnt),
             "USER": "ada",
         }
 
@@ -90,7 +88,7 @@ class FakeMachine:
     def set(self, key, value):
         """One value of the driver's state. `!N` is a return code; `!hang` and `!crash` do that."""
         (self.state / key).parent.mkdir(parents=True, exist_ok=True)
-        (self.state / key).write_text(f"{value}\n")
+        (self.state / key).write_text(f"{value}\n", encoding="utf-8")
 
     def pci(self, bus, vendor, device, kind, driver=None, files=None):
         home = f"/sys/bus/pci/devices/{bus}"
@@ -109,7 +107,7 @@ class FakeMachine:
             self.path(f"/sys/bus/pci/devices/{bus}/driver").symlink_to(f"../../drivers/{driver}")
 
     def library(self, path, source, branch=570):
-        shutil.copy(compile_stand_in(self._cache, source, branch), self.path(path))
+        shutil.copy(stand_ins.library(self._cache, source, branch), self.path(path))
         link = self.path(f"{path.partition('.so')[0]}.so.1")
         if not link.exists():
             link.symlink_to(Path(path).name)
@@ -129,6 +127,10 @@ class FakeMachine:
             (self.state / name).mkdir()
         for name in ("calls", "ledger"):
             (self.state / name).touch()
+        self._install(driver, parts)
+        return self
+
+    def _install(self, driver, parts):
         self.write(
             "/proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}  Thu Oct 20"
         )
@@ -139,20 +141,20 @@ class FakeMachine:
             if part in parts:
                 self.library(f"/usr/lib64/{name}.so.{driver}", part, int(driver.split(".")[0]))
         for name in ("gpu_work", *["nvidia_smi"] * ("smi" in parts)):
-            source = (FIXTURES / "driver" / f"{name}.py").read_text()
-            self.write(f"/usr/bin/{name.replace('_', '-')}", f"#!{sys.executable} -IS\n{source}", 0o755)
-        return self
+            self.program(name.replace("_", "-"), (FIXTURES / "driver" / f"{name}.py").read_text())
 
-    def _card(self, number, model, minor, profiles):
-        name, mib, capability, architecture, device = model
-        key, bus = f"gpu{number}", f"0000:{0x1A + number:02x}:00.0"
-        self.uuids.append(f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, key)}")
+    def _show_to_the_kernel(self, key, bus, name, device, minor, profiles):
         self.pci(bus, 0x10DE, device, 0x030200, "nvidia")
         self.write(f"/dev/nvidia{minor}")
         information = (
             f"Model: \t\t {name}\nGPU UUID: \t {self.uuids[-1]}\nBus Location: \t {bus}\nDevice Minor: \t {minor}"
         )
         self.write(f"/proc/driver/nvidia/gpus/{bus}/information", information)
+
+    def _card(self, number, model, minor, profiles):
+        name, mib, capability, architecture, device = model
+        key, bus = f"gpu{number}", f"0000:{0x1A + number:02x}:00.0"
+        self.uuids.append(f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, key)}")
         shared = {"bus": bus, "pci_id": device << 16 | 0x10DE, "used": 0}
         values = {
             **shared, "index": number, "name": name, "uuid": self.uuids[-1], "minor": minor, "compute_mode": 0,
@@ -164,6 +166,7 @@ class FakeMachine:
             values.update(mig=1, mig_pending=1, mig_slots=7, util="!3")
         for field, value in values.items():
             self.set(f"{key}/{field}", value)
+        self._show_to_the_kernel(key, bus, name, device, minor, profiles)
         for slot, profile in enumerate(profiles or ()):
             self.instances.append(f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{key}m{slot}')}")
             instance = {
@@ -201,6 +204,15 @@ class FakeMachine:
 
     def spawn(self, *words, **options):
         return self.start(sys.executable, "-m", "accelprobe", *words, **options)
+
+    def interruptible(self, *words):
+        """A command, and the function that is Ctrl-C to it."""
+        process = self.spawn(*words)
+        return process, lambda: process.send_signal(signal.SIGINT)
+
+    def program(self, name, source):
+        """Puts a Python script on the PATH."""
+        self.write(f"/usr/bin/{name}", f"#!{sys.executable} -IS\n{source}", 0o755)
 
     def execute(self, *argv, input=None, timeout=120, **options):
         process = self.start(*argv, **({"stdin": subprocess.PIPE} if input is not None else {}), **options)
@@ -252,7 +264,7 @@ class FakeMachine:
         for pid in self.processes():
             try:
                 os.kill(pid, 9)
-            except ProcessLookupError:
+            except OSError:  # it has just ended
                 continue
         for process in self._started:
             with process:

@@ -1,22 +1,18 @@
 import contextlib
-import os
 import sys
 
 import pytest
 
-from accelprobe.system import child, child_windows
+from accelprobe.system import child
 from accelprobe.system.machine import Machine
 from tests.support.machine import eventually
 
 
-@pytest.fixture(params=["native", "portable"])
-def start(request, monkeypatch):
-    if request.param == "portable":
-        monkeypatch.setattr(child, "Process", child_windows.Process)
-    return lambda code: contextlib.closing(child.Child(Machine(), child.spawn(Machine(), [sys.executable, "-c", code])))
+def start(code):
+    return contextlib.closing(child.Child(Machine(), child.spawn(Machine(), [sys.executable, "-c", code])))
 
 
-def test_both_streams_and_the_status_come_back(start):
+def test_both_streams_and_the_status_come_back():
     with start("import sys; print(input()); sys.stderr.write('e'); sys.exit(3)") as process:
         process.send(b"o\n")
         assert process.wait(30)
@@ -24,21 +20,20 @@ def test_both_streams_and_the_status_come_back(start):
     assert (process.out.strip(), process.err, process.exit_code) == (b"o", b"e", 3)
 
 
-def test_a_hang_is_killed(start):
+def test_a_hang_is_killed():
     with start("import time; time.sleep(600)") as process:
         assert not process.wait(0.2)
     assert process.failure()["outcome"] == "hang"
     assert not child.driver_is_stuck(Machine())
 
 
-def test_endless_output_is_cut_off(start, monkeypatch):
+def test_endless_output_is_cut_off(monkeypatch):
     monkeypatch.setattr(child, "OUTPUT_LIMIT", 1 << 20)
     with start("while True: print('x' * 9999)") as process:
         assert not process.wait(30)
     assert "more than" in process.failure()["message"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_no_second_child_follows_one_that_cannot_be_killed(monkeypatch):
     stuck = child.Child(Machine(), child.spawn(Machine(), [sys.executable, "-c", "import time; time.sleep(600)"]))
     monkeypatch.setattr(stuck._process, "kill", lambda: None)  # as in state D
@@ -46,5 +41,6 @@ def test_no_second_child_follows_one_that_cannot_be_killed(monkeypatch):
     stuck.close()
     with pytest.raises(child.DriverStuck):
         child.spawn(Machine(env={"ACCELPROBE_TIMEOUT": "1"}), [sys.executable, "-c", "pass"])
-    os.kill(stuck._process._pid, 9)
+    monkeypatch.undo()
+    stuck._process.kill()
     eventually(lambda: not child.driver_is_stuck(Machine()))

@@ -11,6 +11,7 @@ import pytest
 from tests.support.jobs import attempts, can_have, keepers, state_of, until
 from tests.support.machine import eventually
 
+pytestmark = pytest.mark.not_on_windows("sessions or signals; tests/windows has its job objects")
 WORKER = f"echo $$ > pid.new; {shutil.which('mv')} pid.new pid; {until('go')}; touch done"
 _LAUNCHER = "import subprocess as s; s.Popen(['/bin/sh', 'worker'], start_new_session=True, env=dict(PATH='/bin'))"
 # Each starts the worker, and returns.
@@ -34,12 +35,12 @@ def worker_of(machine):
     return int((machine.cwd / "pid").read_text())
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_every_process_ends_with_the_batch(one, launcher, how):
     (one.cwd / "jobs").write_text(f"( {launcher} ); sleep 600")
     batch = one.spawn("batch", "jobs")
     worker = worker_of(one)
-    batch.send_signal(how)
+    batch.send_signal(signal.Signals[how])
     eventually(lambda: not state_of(worker) and not one.holds() and not one.processes())
 
 

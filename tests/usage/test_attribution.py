@@ -72,6 +72,7 @@ def test_two_clients_of_mps_have_their_memory_and_no_load(one):
     assert (device["memory_used_peak_mib"], device["utilization_mean"]) == (8000, None) and "MPS" in notes
 
 
+@pytest.mark.not_on_windows("process namespaces")
 def test_several_processes_under_one_id_are_not_taken_for_the_task(one):
     one.occupy("--mib", 3000)
     script = f'echo $$ > "$FAKE_DRIVER/system/one_pid"; exec {" ".join(map(str, BUSY))}'

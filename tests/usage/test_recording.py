@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from accelprobe.usage.history import MOST_POINTS, Series, Tally
+from tests.support.jobs import RESERVING_SHELL, job
 from tests.support.machine import eventually
 
 
@@ -20,10 +21,11 @@ def work(util, mib, seconds=3):
 
 
 def test_two_tasks_on_one_card_each_get_their_own_figures(one):
-    orphaned = "(gpu-work --util 20 --mib 2000 --seconds 4.2 &); sleep 4; exit 3"
+    orphaned = job("subprocess.Popen('gpu-work --util 20 --mib 2000 --seconds 4.2'.split())")
+    leaves_one = job(f"subprocess.run({orphaned!r}); time.sleep(4); sys.exit(3)")
     tasks = [
         one.spawn("record", "-o", "a.json", "--", *work(60, 8000, 4)),
-        one.spawn("record", "-o", "b.json", "--name", "small", "--", "sh", "-c", orphaned),
+        one.spawn("record", "-o", "b.json", "--name", "small", "--", *leaves_one),
     ]
     assert [task.wait() for task in tasks] == [0, 3]
     for name, util, mib in (("a.json", 60, 8000), ("b.json", 20, 2000)):
@@ -88,7 +90,8 @@ def test_a_killed_task_leaves_its_record(one):
 
 def test_a_failure_to_monitor_never_fails_the_task(one):
     one.set("system/nvml_init", "!hang")
-    done = one.cli("record", "-o", "/proc/nowhere/r.json", "--", "cat", input="hello")
+    (one.cwd / "file").touch()
+    done = one.cli("record", "-o", "file/r.json", "--", "cat", input="hello")
     assert (done.returncode, done.stdout) == (0, "hello") and "cannot write" in done.stderr
     eventually(lambda: not one.processes())
 
@@ -100,7 +103,7 @@ def test_a_task_too_short_to_sample_is_null_and_not_zero(one):
 
 
 def test_a_reserving_shell_is_recorded(one):
-    one.execute("bash", "-c", 'eval "$(accelprobe reserve --record r.json --pid $$)"; gpu-work --watched; true')
+    one.execute(*RESERVING_SHELL)
     eventually(lambda: recorded(one)["complete"])
     assert recorded(one)["devices"][0]["memory_used_peak_mib"] == 1024
 

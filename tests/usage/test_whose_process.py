@@ -11,7 +11,7 @@ from accelprobe.model import Client
 from accelprobe.system import processes
 from accelprobe.usage.attribution import Attribution
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a process's variables are read from /proc")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they use process namespaces, zombies and MPS")
 FOREIGN = 30_000_000  # above any real process id
 MPS = "nvidia-cuda-mps-server"
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.jobs import holding
+from tests.support.jobs import RESERVING_SHELL, holding
 from tests.support.machine import eventually
 
 FOR_EVER = 600_000
@@ -95,13 +95,15 @@ def test_a_command_starts_the_driver_once(machine, command, env):
     assert machine.calls().count("cuInit") <= (command in ("doctor", "check") or bool(env))
 
 
+@pytest.mark.not_on_windows("way to hand an open driver on")
 def test_a_shell_that_reserves_and_records_starts_it_once(one):
-    one.execute("bash", "-c", 'eval "$(accelprobe reserve --record r.json --pid $$)"; gpu-work --watched; true')
+    one.execute(*RESERVING_SHELL)
     eventually(lambda: not one.processes())
     record = json.loads((one.cwd / "r.json").read_text())
     assert (starts(one), record["complete"], record["devices"][0]["memory_used_peak_mib"]) == (1, True, 1024)
 
 
+@pytest.mark.not_on_windows("way to hand an open driver on")
 def test_the_driver_child_keeps_no_pipe_of_the_shells_open(one):
     script = 'said=$(accelprobe reserve --record r.json --pid $$ 3>&1); echo "$said"'
     assert one.uuids[0] in one.execute("bash", "-c", script).stdout
