@@ -102,6 +102,7 @@ def test_enums_read_as_the_text_that_they_replaced():
     assert type(diagnosis.to_dict()["findings"][0]["severity"]) is str
 
 
+@pytest.mark.not_on_windows("pyenv")
 def test_every_module_imports_on_the_oldest_python():
     """Neither ruff nor mypy knows all that Python 3.9 refuses."""
     versions = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser() / "versions"

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,8 @@ def import_extra(module: str, requirement: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise MissingExtra(f"this needs {module.split('.')[0]} ({error}); run: pip install '{requirement}'") from None
+        quoted = f'"{requirement}"' if sys.platform == "win32" else f"'{requirement}'"  # cmd.exe keeps single ones
+        raise MissingExtra(f"this needs {module.split('.')[0]} ({error}); run: pip install {quoted}") from None
 
 
 class PrefixFailed(InputError):

@@ -61,7 +61,7 @@ class Lease:
                     self._tell(error)
 
     def _do_the_round(self) -> None:
-        if self._duty and (not self._keeper or (self._keeper.poll() or 0) < 0):
+        if self._duty and (not self._keeper or processes.was_killed(self._keeper.poll())):
             self._replace_keeper(self._owner, self._duty)
         try:
             self.own_entry.mend()
@@ -125,7 +125,9 @@ class Lease:
             self._keeper = self._start_keeper(pid, duty)
             self.job.strangers = {self._owner, self._keeper.pid}
             if not locks.ARE_INHERITED:
+                self._duty = None  # one that cannot start is not started again and again
                 self._await(self._keeper)
+                self._duty = duty
 
     def _await(self, started: subprocess.Popen[bytes]) -> None:
         assert started.stdout

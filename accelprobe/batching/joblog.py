@@ -117,7 +117,9 @@ def _open_stream(path: str) -> int:
     """Our own output is shared, not opened anew, or we and the summary would write over each other."""
     for own in (1, 2):
         with contextlib.suppress(OSError):  # it is closed
-            if os.path.samestat(os.stat(path), os.fstat(own)):
+            if (status := os.stat(path)).st_ino and os.path.samestat(
+                status, os.fstat(own)
+            ):  # Windows' devices have none
                 return os.dup(own)
     return os.open(path, os.O_WRONLY | os.O_APPEND)
 

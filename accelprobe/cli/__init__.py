@@ -62,7 +62,7 @@ def _exit_line(words: list[str], status: object) -> str:
 
 
 def _is_a_closed_pipe(error: OSError) -> bool:
-    has_no_reader = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+    has_no_reader = sys.platform == "win32" and error.errno == errno.EINVAL and not (error.filename or error.winerror)
     return has_no_reader or isinstance(error, BrokenPipeError)
 
 

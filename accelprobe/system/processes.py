@@ -224,6 +224,11 @@ def is_ending(pid: int) -> bool:
     return len(fields) > 6 and bool(int(fields[6]) & _EXITING)
 
 
+def was_killed(returncode: int | None) -> bool:
+    """Windows does not tell that from a failure."""
+    return bool(returncode) if sys.platform == "win32" else (returncode or 0) < 0
+
+
 def is_in_a_container(pid: int) -> bool:
     """Seen from outside it. Such a process may work for a task that it does not descend from, as under Docker."""
     lines = (_proc(pid, "status") or b"").splitlines()

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,7 @@ from accelprobe.system.windows import programs
 
 _PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
+_CTRL_C_SECONDS = 0.1  # on Windows the command can die of Ctrl-C before ours arrives
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
 
@@ -97,7 +99,9 @@ class Relay:
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
         else:
             first()
-        return process.wait()
+        if process.wait() and sys.platform == "win32":
+            time.sleep(_CTRL_C_SECONDS)
+        return process.returncode
 
 
 class Suspension:
@@ -201,6 +205,8 @@ def start(command: str | Sequence[str], **options: Any) -> subprocess.Popen[byte
     try:
         return subprocess.Popen(command, **options)
     except OSError as error:
-        if error.errno != errno.ENOEXEC or isinstance(command, str) or sys.platform == "win32":
+        if error.errno != errno.ENOEXEC or isinstance(command, str):
             raise
+        if sys.platform == "win32":
+            raise OSError(errno.ENOEXEC, "it is no program; if it is a script, name its interpreter first") from None
         return subprocess.Popen(["/bin/sh", "-c", '"$0" "$@"', *command], **options)

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests.support.jobs import job
+from tests.support.jobs import ON_WINDOWS, job
 from tests.support.machine import FIXTURES, eventually
 
-JOBS = range(200)
+JOBS, AT_ONCE = (range(60), 8) if ON_WINDOWS else (range(200), 20)  # Wine is slow with many locks
 GPU_WORK = job(f"print(os.getpid(), flush=True); exec(open({str(FIXTURES / 'driver' / 'gpu_work.py')!r}).read())")
 
 
@@ -36,7 +36,7 @@ def submit(machine, number):
 
 
 def test_no_job_runs_out_of_memory_or_twice_and_nothing_stays_held(four):
-    with ThreadPoolExecutor(20) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         victims = list(pool.map(lambda number: submit(four, number), JOBS))
     eventually(lambda: not four.processes())  # the jobs whose wrappers were killed run on
     jobs, status = four.finished_jobs(), four.json("status")

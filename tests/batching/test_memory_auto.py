@@ -36,7 +36,7 @@ def test_the_first_jobs_get_a_card_each_and_later_batches_start_packed(machine):
 
 def test_packed_jobs_share_a_card(one):
     work = ("gpu-work", "--mib", 5000, "--watched", "--meet")
-    assert one.cli("batch", "--memory", "auto", "--", *work, ":::", 1, 4, 4, 4, 4).returncode == 0
+    assert one.cli("batch", "--memory", "auto", "--", *work, ":::", 1, 5, 5, 5, 5).returncode == 0
     assert most_on_a_device(one.finished_jobs()) == 4
 
 

@@ -56,7 +56,7 @@ def test_lines_that_the_job_log_never_takes_are_saved_elsewhere(four, tmp_path):
     fix = line_with(batch, "before --resume").partition("run: ")[2]
     assert batch.wait() == 1 and "2 jobs succeeded, 1 not finished" in batch.stdout.read()
     log.rmdir()
-    four.execute(*shell(fix))
+    four.execute(*shell(fix.strip()))
     assert four.cli("batch", "--resume", "--dry-run", "jobs").stdout == "touch c\n"
 
 

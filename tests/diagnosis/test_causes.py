@@ -146,6 +146,8 @@ def test_a_strangers_pynvml_is_passed_over_and_named(four):
 def test_what_the_driver_answers(one, key, value, code, usable):
     if sys.platform == "win32" and code.startswith(("uvm", "mps", "fabric")):
         pytest.skip("Windows has no such part of the driver")
+    if sys.platform == "win32" and code == "gpu-init-failed":
+        code = "no-accelerator"  # no bus shows that there is a card
     one.set(key, value)
     diagnosis = one.json("doctor")
     first = diagnosis["findings"][0]

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import field_reports as reports
 from tests.support.frameworks import faults, told
+from tests.support.jobs import ON_WINDOWS
 
 
 def case(stage, *expected):
@@ -49,7 +50,9 @@ FIXES = [
     case(reports.linux_rocm_wheel_in_wsl, "/opt/rocm/lib/libhsa-runtime64", "NVIDIA|modprobe"),
     case(reports.tensorflow_blind_to_its_wheels, r"nvidia/cudnn/lib|>=2\.17", r"==2\.16\.1"),
     case(reports.tensorflow_on_windows, r"tensorflow==2\.10|WSL", "and-cuda"),
-    case(reports.plain_jaxlib, "jax_cuda_releases|updates? the driver", r"jax\[cuda1[23]"),
+    case(
+        reports.plain_jaxlib, "on Windows" if ON_WINDOWS else "jax_cuda_releases|updates? the driver", r"jax\[cuda1[23]"
+    ),
     case(reports.jax_for_the_previous_cuda, r"jax\[cuda12", "cuda13"),
     case(reports.jax_with_older_wheels, r"jax\[cuda12|-cu12>=12\.2|cuda-12\.2", "cuda13"),
     case(reports.cupy_for_the_previous_cuda, "cupy-cuda13x", "install nvidia-cuda-nvrtc-cu12$"),

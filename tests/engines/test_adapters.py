@@ -68,6 +68,7 @@ def test_each_documented_use_gives_docker_the_same_list_of_cards(four):
     assert plain == evaluated and plain[1:3] == ["--gpus", f'"device={four.uuids[3]},{four.uuids[1]}"']
 
 
+@pytest.mark.not_on_windows("pseudo-terminal")
 def test_on_a_terminal_the_flags_can_be_pasted(four):
     ours, theirs = os.openpty()
     four.cli("flags", "docker", stdout=theirs)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import accelprobe
 from accelprobe._util.sizes import parse_size
 from accelprobe.sources import saved
+from tests.support.jobs import ON_WINDOWS
 from tests.support.machine import FIXTURES
 from tests.support.snapshots import cli, healthy
 
@@ -36,7 +37,7 @@ def test_the_gate_fails_where_only_cuda_would(one):
     one.set("system/cuda_init", "!802")
     done = one.cli("check", "--junit", "out/gpu.xml", env={"GITHUB_ACTIONS": "true"})
     failure = ElementTree.parse(one.cwd / "out" / "gpu.xml").find(".//failure")
-    assert (done.returncode, failure.get("type")) == (1, "fabric-not-ready")
+    assert (done.returncode, failure.get("type")) == (1, "unexplained" if ON_WINDOWS else "fabric-not-ready")
     assert "wanted 1" in done.stdout and done.stdout.splitlines()[-1].startswith("::error ")
 
 

@@ -56,7 +56,7 @@ def test_the_zipapp_needs_nothing_installed(four):
     assert four.execute(*bare, "check", "--gpus", "4", "--memory", "11G").returncode == 0
     assert "--nv" in four.execute(sys.executable, "-IS", "probe.pyz", "doctor", "--example", "singularity-no-nv").stdout
     lacking = four.execute(*bare, "batch", "--", "true", ":::", "1")
-    assert lacking.returncode == 2 and "pip install 'accelprobe[jobs]'" in lacking.stderr
+    assert lacking.returncode == 2 and "pip install 'accelprobe[jobs]'" in lacking.stderr.replace('"', "'")
 
 
 def test_a_uuid_without_a_prefix_is_redacted_too(one):

@@ -93,6 +93,7 @@ def test_the_far_end_is_seen_as_it_sees_itself(machine, far, stage, python, shel
     assert seen["inventory"]["usable_ids"] == own["inventory"]["usable_ids"]
 
 
+@pytest.mark.not_on_windows("sh at the far end")
 def test_a_python_without_accelprobe_runs_the_collectors_and_nothing_is_left(machine):
     site = environment(machine).torch()
     scratch = machine.path("/scratch/x").parent

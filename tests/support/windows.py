@@ -103,7 +103,9 @@ class FakeWindows(FakeMachine):
         """Windows would look for the program on our PATH, and not on the machine's."""
         if argv[0] == "gpu-work":  # without its launcher, so that the id is the job's
             argv = (sys.executable, "-IS", FIXTURES / "driver" / "gpu_work.py", *argv[1:])
-        return super().start(shutil.which(argv[0], path=self.env["PATH"]) or argv[0], *argv[1:], **options)
+        return super().start(
+            shutil.which(argv[0], path=f"{self.env['PATH']};{self.system}") or argv[0], *argv[1:], **options
+        )
 
     def interruptible(self, *words):
         import ctypes

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.support.jobs import ON_WINDOWS
+
 # It holds 200 MiB, reads 100 MB and burns a second of CPU, in a child that has ended, and waits until that is recorded.
 TASK = """
 import json, subprocess, sys, time
@@ -26,7 +28,8 @@ def test_a_record_has_the_user_the_job_and_the_whole_trees_cpu_ram_and_reading(m
     record = json.loads((machine.cwd / "r.json").read_text())
     assert (record["user"], record["scheduler"], record["job_id"]) == ("ada", "Slurm", "812")
     assert 0.9 < record["cpu_cores_mean"] * record["duration_seconds"] < 3 and record["cpu_cores_available"] >= 1
-    assert 200 < record["ram_peak_mib"] < 600 and 10**8 < record["read_bytes"] < 1.5 * 10**8
+    assert 200 < record["ram_peak_mib"] < 600
+    assert 10**8 < record["read_bytes"] < 1.5 * 10**8 or (ON_WINDOWS and not record["read_bytes"])  # Wine counts none
 
 
 def test_a_monitor_counts_from_its_start_and_marks_its_phases(machine):

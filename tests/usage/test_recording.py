@@ -21,10 +21,10 @@ def work(util, mib, seconds=3):
 
 
 def test_two_tasks_on_one_card_each_get_their_own_figures(one):
-    orphaned = job("subprocess.Popen('gpu-work --util 20 --mib 2000 --seconds 4.2'.split())")
-    leaves_one = job(f"subprocess.run({orphaned!r}); time.sleep(4); sys.exit(3)")
+    orphaned = job("subprocess.Popen('gpu-work --util 20 --mib 2000 --seconds 8.2'.split())")
+    leaves_one = job(f"subprocess.run({orphaned!r}); time.sleep(8); sys.exit(3)")
     tasks = [
-        one.spawn("record", "-o", "a.json", "--", *work(60, 8000, 4)),
+        one.spawn("record", "-o", "a.json", "--", *work(60, 8000, 8)),
         one.spawn("record", "-o", "b.json", "--name", "small", "--", *leaves_one),
     ]
     assert [task.wait() for task in tasks] == [0, 3]

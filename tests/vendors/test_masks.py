@@ -102,6 +102,7 @@ def test_under_a_cgroup_the_mask_counts_from_zero():
     assert (positions(snapshot), accelprobe.diagnose(snapshot).findings) == ([2], ())
 
 
+@pytest.mark.not_on_windows("minor numbers")
 def test_no_card_is_guessed_where_minor_numbers_differ_from_bus_order(machine):
     machine.nvidia(*["2080"] * 4, minors=[2, 3, 0, 1])
     diagnosis = machine.json("doctor", env={"SLURM_JOB_ID": "1", "SLURM_JOB_GPUS": "2"})
@@ -113,6 +114,7 @@ def test_a_cluster_that_gives_whole_nodes_is_no_false_zero(four):
     assert four.cli("count", env={"SLURM_JOB_ID": "1"}).stdout == "4\n"
 
 
+@pytest.mark.not_on_windows("PBS GPU file")
 def test_pbs_names_its_cards_in_a_file(four):
     import platform
 

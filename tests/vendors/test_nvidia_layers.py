@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+import accelprobe
+from tests.support.snapshots import platform
+
 
 def test_nvml_answers_first(four):
     inventory = four.json("list")
@@ -50,6 +53,7 @@ def test_nvidia_smi_is_found_off_path(machine):
     assert machine.json("list")["source"] == "nvidia-smi"
 
 
+@pytest.mark.not_on_windows("/proc")
 def test_proc_answers_without_library_or_program(machine):
     inventory = machine.nvidia("2080", "2080", parts=("cuda",)).json("list")
     assert (inventory["source"], inventory["usable_ids"]) == ("proc", machine.uuids)
@@ -100,6 +104,13 @@ def test_nvidia_smi_says_which_cards_are_lost(machine, lost, naming):
     assert all(card["index"] == number for number, card in enumerate(cards) if not card["obstacle"])
 
 
+def test_a_lost_card_keeps_its_place_where_no_bus_can_be_seen():
+    snapshot = platform("windows")
+    (card,) = snapshot["nvml"]["cards"]
+    snapshot["nvml"]["cards"] = [{"index": 0, "error": 15}, {**card, "index": 1}]
+    assert [card.obstacle for card in accelprobe.detect(snapshot).devices] == ["lost", None]
+
+
 def test_a_report_that_goes_on_past_a_lost_card_keeps_the_numbers(machine):
     machine.nvidia(*["2080"] * 3, parts=("cuda", "smi")).set("system/smi_own_library", 1)
     report = machine.execute("nvidia-smi", "-q", "-x", "-i", "0,2").stdout
@@ -121,6 +132,7 @@ def test_a_lower_layer_does_not_overrule_a_fault(four):
     assert four.cli("count").stdout == "0\n"
 
 
+@pytest.mark.not_on_windows("/proc")
 def test_unified_memory_is_the_systems(machine):
     card = machine.nvidia("gb10").json("list")["devices"][0]
     assert (card["unified_memory"], card["memory_total_mib"], card["memory_free_mib"]) == (True, 131072, 102400)

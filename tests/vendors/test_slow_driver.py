@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.jobs import RESERVING_SHELL, holding
+from tests.support.jobs import RESERVING_SHELL, holding, kill
 from tests.support.machine import eventually
 
 FOR_EVER = 600_000
@@ -47,6 +47,7 @@ def test_one_hung_card_and_a_slow_exit_do_not_cost_the_others(four):
     assert four.python(code, env={"ACCELPROBE_TIMEOUT": "6"}) == [3, 3]
 
 
+@pytest.mark.not_on_windows("ptrace to slow an exit")
 def test_no_child_follows_one_that_hung_and_stays(four):
     four.set("system/exit_ms", FOR_EVER)
     four.set("system/nvml_init", "!hang")
@@ -110,10 +111,10 @@ def test_the_driver_child_keeps_no_pipe_of_the_shells_open(one):
 
 
 def test_waiters_far_back_in_the_queue_start_it_once(one):
-    wrapper, _ = holding(one)
+    _, holder = holding(one)
     waiters = [one.spawn("run", "--", "true") for _ in range(5)]
     eventually(lambda: len(one.holds("wait")) == 5)
-    wrapper.terminate()
+    kill(holder)
     assert [waiter.wait() for waiter in waiters] == [0] * 5 and starts(one) == 6
 
 

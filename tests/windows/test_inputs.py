@@ -64,6 +64,7 @@ def test_what_cmd_would_change_is_refused_there_and_reaches_a_program(pc, name):
     [
         ["cmd", "/C", "say", "{}"],
         ["PowerShell.exe", "-NoProfile", "-Command", "say", "{}"],
+        ["powershell", ".\\track.ps1", "{}"],
         ["python -c \"open('{}')\""],
         ['say "a \\"{}\\" b"'],
         ["call tool {}"],
@@ -122,3 +123,20 @@ def test_a_lines_program_is_named_without_its_folder():
 def test_a_job_keeps_the_key_that_the_first_release_gave_it(pc):
     pc.said("--", "say {}", ":::", "a b.mp4")
     assert attempts(pc)[0]["key"] == "5376373d38b0f091d2ee"
+
+
+def test_powershell_takes_any_input_after_its_script_file_and_cmd_none_that_it_would_split():
+    assert commands.expand(["powershell", "-File", "track.ps1", "{}"], [["x; y.mp4"]])
+    with pytest.raises(commands.InputError, match="cmd would read it"):
+        commands.expand(["cmd", "/c", "tool", "{}"], [["lr=0.1"]])
+
+
+def test_a_comparison_keeps_its_quotation_marks(pc):
+    line = 'if "{}"=="v\\a.mp4" (say same) else (say other)'
+    assert pc.said("--", line, ":::", "v\\a.mp4", "b c.mp4") == [["other"], ["same"]]
+
+
+def test_a_script_is_no_program_and_nul_is_not_our_output(pc):
+    (pc.cwd / "a.py").write_text("print(1)")
+    assert "name its interpreter" in pc.cli("run", "--", "a.py").stderr
+    assert pc.cli("batch", "--joblog", "NUL", "--", "true", ":::", "a").stdout == "1 job succeeded\n"

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.jobs import attempts, can_have, job, kill, state_of
+from tests.support.jobs import attempts, can_have, holding, job, keepers, kill, state_of
 from tests.support.machine import eventually
 
 _WORKER = job("open('new', 'w').write(str(os.getpid())); os.rename('new', 'pid'); until('go')")
@@ -91,3 +91,10 @@ def test_a_batch_inside_a_job_ends_with_the_outer_one(pc):
 
 def test_a_crashs_code_is_passed_on_whole(pc):
     assert pc.cli("run", "--", *job("os._exit(-1073741819)")).returncode == 0xC0000005
+
+
+def test_a_killed_keeper_is_replaced(pc):
+    holding(pc)
+    (first,) = keepers(pc)
+    kill(first)
+    eventually(lambda: set(keepers(pc)) - {first})

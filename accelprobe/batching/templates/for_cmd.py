@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import dropwhile, takewhile
 
 from accelprobe.batching.templates import scripts
 from accelprobe.batching.templates.programs import name_of
 from accelprobe.batching.templates.shell import FIRST_MARK, MARK, Unsafe
 from accelprobe.system.windows import cmd, programs
 
-# These shells take all the rest of their words for code. Each comes with the characters that it would act on.
-_JOINERS = {
-    "cmd": (r"/[ckr].*", r'["%!^&|<>()\r\n]'),
-    "powershell": (r"-c|-com[mand]*", r"[^\w:./\\-]"),
-    "pwsh": (r"-c|-com[mand]*", r"[^\w:./\\-]"),
-}
+# These shells join their words, and read them as code. Each comes with the characters that it would act on.
+_JOINERS = {"cmd": r'["%!^&|<>(),;=\r\n]', "powershell": r"[^\w:./\\-]", "pwsh": r"[^\w:./\\-]"}
+_ARGUMENT = re.compile(r'(?:"[^"]*"?|\^.?|[^\s"^&|<>(),;=])+', re.DOTALL)  # `if` and batch files split at , ; and =
 
 
-def must_see(value: str, is_line: bool) -> bool:
-    """Of an input that is a plain word elsewhere. A batch file splits its arguments at , and = too."""
-    return bool(set(value) & set("%,=" if is_line else "%"))
+def must_see(value: str, template: Sequence[str], is_line: bool) -> bool:
+    """Of an input that is a plain word elsewhere."""
+    may_be_split = is_line or any(name_of(word) in _JOINERS for word in template)
+    return bool(set(value) & set("%,=" if may_be_split else "%"))
+
+
+def _code(shell: str, words: Sequence[str]) -> Iterable[str]:
+    """Of the words after its name. Windows PowerShell takes them for code unless it is told otherwise."""
+    if shell == "powershell":
+        return takewhile(lambda word: not re.fullmatch(r"(?i)[-/]f(ile)?", word), words)
+    option = r"(?i)/[ckr].*" if shell == "cmd" else r"(?i)[-/]c(om[mand]*)?"
+    return dropwhile(lambda word: not re.fullmatch(option, word), words)
 
 
 def _check_inner_shells(words: Sequence[str], values: Sequence[str]) -> None:
     for position, name in enumerate(map(name_of, words)):
-        if name in _JOINERS:
-            option, special = _JOINERS[name]
-            code = itertools.dropwhile(re.compile(f"(?i)(?!(?:{option})$)").match, words[position + 1 :])
-            if any(re.search(special, values[ord(mark) - FIRST_MARK]) for mark in MARK.findall("".join(code))):
-                raise Unsafe(f"{name} would read it as code; call the program or the script itself")
+        marks = MARK.findall("".join(_code(name, words[position + 1 :]))) if name in _JOINERS else []
+        if any(re.search(_JOINERS[name], values[ord(mark) - FIRST_MARK]) for mark in marks):
+            advice = "call the program or the batch file itself" if name == "cmd" else "give it a script after -File"
+            raise Unsafe(f"{name} would read it as code; {advice}")
 
 
 def check_call(words: Sequence[str], values: Sequence[str]) -> None:
@@ -58,6 +63,6 @@ def line(marked: str, values: Sequence[str]) -> str:
         if '\\"' in word[0][:-1]:
             raise Unsafe("it stands between escaped quotation marks; give the command as separate words")
         text = cmd.text_of(word[0]).translate(dict(enumerate(values, FIRST_MARK)))
-        return cmd.quoted(text)
+        return cmd.quoted(text, always='"' in word[0])
 
-    return cmd.WORD.sub(filled, marked)
+    return _ARGUMENT.sub(filled, marked)

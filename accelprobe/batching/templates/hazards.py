@@ -166,7 +166,7 @@ def _advice(program: str) -> str:
     if program == "eval":
         return "leave eval out"
     if program.startswith(("python", "pypy")):
-        return "pass it after the code, as in: python -c 'import sys; print(sys.argv[1])' {}"
+        return 'pass it after the code, as in: python -c "import sys; print(sys.argv[1])" {}'
     if program == "ssh":
         return "send it as data, as in: printf %s {} | ssh HOST 'tool \"$(cat)\"'"
     return "put the code in a script of its own, and give that the input as an argument"

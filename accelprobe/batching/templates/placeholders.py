@@ -48,7 +48,7 @@ class Template:
         values: list[str] = []
 
         def marked(value: str, *_: object) -> str:
-            if _PLAIN.fullmatch(value) and not (_ON_WINDOWS and for_cmd.must_see(value, self._is_line)):
+            if _PLAIN.fullmatch(value) and not (_ON_WINDOWS and for_cmd.must_see(value, self._words, self._is_line)):
                 return value
             if value not in values:
                 values.append(value)

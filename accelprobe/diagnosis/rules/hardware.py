@@ -37,6 +37,9 @@ def no_accelerator(machine: MachineFacts) -> Iterator[Observation]:
     elif machine.wsl and machine.has_rocm:
         summary, seen = "AMD cards cannot be counted from inside WSL", "ROCm is installed, but WSL hides the card"
         fix = "rocminfo   # lists the cards that ROCm can use"
+    elif machine.windows and machine.nvml.get("outcome") == Outcome.OK:
+        summary, seen = "NVIDIA's driver is installed, but has no card", "NVML starts, and lists none"
+        fix = "# Enable the card in Device Manager. On a laptop, leave the power-saving mode that turns it off."
     elif machine.wsl or machine.windows:
         summary, seen = "no NVIDIA driver is installed in Windows", "Windows provides neither NVML nor CUDA"
         fix = "# If this machine has an NVIDIA card, install its driver in Windows, never inside WSL."

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 _BARE = re.compile(r"[\w@+:./\\#$~*?{}\[\]'-]+")  # a batch file also splits its arguments at , ; and =
 CHANGED_IN_QUOTES = re.compile(r'["%!\r\n]')
 # A word may be quoted in parts, and ^ makes the next character text.
-WORD = re.compile(r'(?:"[^"]*"?|\^.?|[^\s"^&|<>()])+', re.DOTALL)
+_WORD = re.compile(r'(?:"[^"]*"?|\^.?|[^\s"^&|<>()])+', re.DOTALL)
 
 
-def quoted(word: str) -> str:
+def quoted(word: str, always: bool = False) -> str:
     """Backslashes before a quotation mark are doubled, or they would escape it. It cannot protect a %."""
-    if _BARE.fullmatch(word):
+    if _BARE.fullmatch(word) and not always:
         return word
     return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", word) + '"'
 
@@ -40,7 +40,7 @@ def calls(line: str) -> list[list[str]]:
     """The words of each command in a line, without their quotation marks and the files that streams are sent to."""
     found: list[list[str]] = [[]]
     end = 0
-    for word in WORD.finditer(line):
+    for word in _WORD.finditer(line):
         between, end = line[end : word.start()], word.end()
         if re.search(r"[<>]&?\s*$", between):
             continue

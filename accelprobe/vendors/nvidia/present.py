@@ -52,6 +52,8 @@ def present_cards(snapshot: Snapshot, contained: bool) -> list[Device]:
         _list(next(iter(alike or spare), None), card, slots)
     if all(slot.facts.get("bus") for slot in slots):
         slots.sort(key=lambda slot: (slot.facts["bus"] or "").rjust(16, "0"))
+    elif all(slot.listed and slot.facts.get("index") is not None for slot in slots):  # no bus shows a lost card's place
+        slots.sort(key=lambda slot: slot.facts["index"] or 0)
     return [_device(snapshot, slot, _obstacle(snapshot, slot, contained), contained) for slot in slots]
 
 
