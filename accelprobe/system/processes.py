@@ -47,7 +47,7 @@ def parent_and_start(pid: int) -> tuple[int, float] | None:
     try:
         process = psutil.Process(pid)
         return None if process.status() == psutil.STATUS_ZOMBIE else (process.ppid(), process.create_time())
-    except (psutil.Error, ValueError):
+    except (psutil.Error, ValueError, OSError):
         return None
 
 
@@ -184,11 +184,14 @@ def inherited_files(pid: int, suffix: str) -> Iterator[str]:
 
 def lineage(pid: int) -> Iterator[int]:
     """The process, its parent, and so on up."""
+    childs_start = float("inf")
     for _ in range(_DEEPEST):
         if not pid or not (state := parent_and_start(pid)):
             return
+        if sys.platform == "win32" and state[1] > childs_start:  # an orphan's parent's id has gone to another process
+            return
         yield pid
-        pid = state[0]
+        pid, childs_start = state
 
 
 def variable_of(pid: int, name: str) -> str | None:

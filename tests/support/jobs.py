@@ -47,7 +47,7 @@ def attempts(machine):
 
 def keepers(machine):
     def is_keeper(pid):
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):  # it is just starting or ending
             return "accelprobe.allocation.keeper" in psutil.Process(pid).cmdline()
 
     return list(filter(is_keeper, machine.processes()))

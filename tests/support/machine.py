@@ -260,12 +260,15 @@ class FakeMachine:
                 continue
         return found
 
-    def close(self):
+    def _kill_all(self):
         for pid in self.processes():
             try:
                 os.kill(pid, 9)
-            except OSError:  # it has just ended
+            except ProcessLookupError:
                 continue
+
+    def close(self):
+        self._kill_all()
         for process in self._started:
             with process:
                 process.kill()

@@ -1,13 +1,11 @@
 """The made-up machine on Windows: a System32 of its own with the stand-in driver, and no /sys, /proc or /dev."""
 
-import contextlib
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 from distlib.scripts import ScriptMaker
 
@@ -29,6 +27,7 @@ windows = ctypes.windll.kernel32
 windows.FreeConsole()
 assert windows.AttachConsole(int(sys.argv[1])) and windows.SetConsoleCtrlHandler(None, True)
 assert windows.GenerateConsoleCtrlEvent(0, 0)"""
+_SUSPENDED = 4
 _INHERITED = ("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "OS", "COMPUTERNAME", "USERPROFILE")
 _LINUX = ("/sys/", "/proc/", "/dev/", "/etc/", "/usr/", "/run/", "/.")
 
@@ -46,6 +45,9 @@ class FakeWindows(FakeMachine):
     """Its cards are in TCC mode, where the driver tells each process's memory, until `wddm` is called."""
 
     def _lay_out(self, folder):
+        from accelprobe.system.windows.job_objects import JobObject
+
+        self._all = JobObject(None)
         self.system = self.path("/Windows/System32/.")
         self.system.mkdir(exist_ok=True)
         self.hook = ""
@@ -99,13 +101,14 @@ class FakeWindows(FakeMachine):
         self.set("system/no_process_memory", 1)
         return self
 
-    def start(self, *argv, **options):
+    def start(self, *argv, creationflags=0, **options):
         """Windows would look for the program on our PATH, and not on the machine's."""
         if argv[0] == "gpu-work":  # without its launcher, so that the id is the job's
             argv = (sys.executable, "-IS", FIXTURES / "driver" / "gpu_work.py", *argv[1:])
-        return super().start(
-            shutil.which(argv[0], path=f"{self.env['PATH']};{self.system}") or argv[0], *argv[1:], **options
-        )
+        path = shutil.which(argv[0], path=f"{self.env['PATH']};{self.system}") or argv[0]
+        process = super().start(path, *argv[1:], creationflags=creationflags | _SUSPENDED, **options)
+        self._all.add_and_resume(process.pid)
+        return process
 
     def interruptible(self, *words):
         import ctypes
@@ -118,8 +121,7 @@ class FakeWindows(FakeMachine):
         program(self.root / "bin", name, source, "-IS")
 
     def processes(self):
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, OSError):
-                found += [process.pid] * (process.environ().get("FAKE_DRIVER") == str(self.state))
-        return found
+        return self._all.process_ids()
+
+    def _kill_all(self):
+        self._all.terminate(1)

@@ -118,6 +118,7 @@ def test_waiters_far_back_in_the_queue_start_it_once(one):
     assert [waiter.wait() for waiter in waiters] == [0] * 5 and starts(one) == 6
 
 
+@pytest.mark.not_on_windows("bus that tells unlike cards apart")
 def test_cuinit_starts_before_nvml_has_answered(machine):
     machine.nvidia("2080", "4090").set("system/nvml_init", FOR_EVER)
     machine.spawn("pick", env={"CUDA_VISIBLE_DEVICES": "0"})

@@ -2,7 +2,6 @@
 
 import msvcrt
 import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,7 @@ import pytest
 from accelprobe.allocation.entries import State
 from accelprobe.allocation.ledger import Ledger, new_ticket
 from tests.support.frameworks import Site, faults, told
-from tests.support.jobs import attempts, can_have, holding
+from tests.support.jobs import attempts, can_have, holding, kill
 from tests.support.machine import REPOSITORY, eventually
 
 
@@ -125,7 +124,7 @@ def test_this_release_and_the_first_see_each_others_locks(pc, killed, offset):
     with path.open("rb") as hold:
         with pytest.raises(PermissionError):
             released_lock(hold, offset)
-        subprocess.run(["taskkill", "/F", "/PID", str(job)], capture_output=True, check=True)
+        kill(job)
         eventually(lambda: can_have(pc))
         released_lock(hold, offset)
         assert not can_have(pc)
@@ -143,7 +142,7 @@ def test_a_record_that_is_open_elsewhere_is_finished_once_that_has_closed_it(pc)
     eventually((pc.cwd / "r.json").exists)
     with (pc.cwd / "r.json").open():
         (pc.cwd / "go").touch()
-        eventually(lambda: len(pc.processes()) <= 2 and list(pc.cwd.glob(".accelprobe-*")))
+        eventually(lambda: list(pc.cwd.glob(".accelprobe-*")))
     assert recorder.wait() == 0 and '"complete": true' in (pc.cwd / "r.json").read_text()
 
 

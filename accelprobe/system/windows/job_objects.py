@@ -1,5 +1,7 @@
 """Job objects: sets of processes that every child is born into, and that can be listed and ended as one."""
 
+from __future__ import annotations
+
 import ctypes
 import sys
 import weakref
@@ -36,7 +38,7 @@ class _ProcessList(ctypes.Structure):
 
 
 class JobObject:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str | None) -> None:
         """Opens the one of that name, if another process has it open."""
         self._handle = kernel.CreateJobObject(None, name)
         weakref.finalize(self, kernel.CloseHandle, self._handle)
