@@ -295,3 +295,10 @@ def test_whatever_the_driver_answers_on_windows_no_fix_is_linuxs(layer, codes):
         findings = accelprobe.diagnose({**platform("windows"), layer: failure}).findings
         fixes = "\n".join(line for finding in findings for line in finding.fix)
         assert not re.search(r"sudo|export |unset |&&|/etc/|/dev/|srun|dmesg|persistenced", fixes), failure
+
+
+def test_a_stub_that_is_on_the_path_but_not_loaded_is_only_a_note(one):
+    stub_first(one)
+    one.remove("/opt/cuda/stubs/libcuda.so.1")
+    (note,) = one.json("doctor")["findings"]
+    assert (note["code"], note["severity"]) == ("library-stub", "note") and "may get one" in note["summary"]

@@ -6,6 +6,8 @@ import sys
 
 import psutil
 
+from accelprobe.system import processes
+
 ON_WINDOWS = sys.platform == "win32"
 _PREAMBLE = """import os, subprocess, sys, time
 env, args = os.environ, sys.argv[1:]
@@ -50,7 +52,8 @@ def keepers(machine):
         with contextlib.suppress(psutil.Error, OSError):  # it is just starting or ending
             return "accelprobe.allocation.keeper" in psutil.Process(pid).cmdline()
 
-    return list(filter(is_keeper, machine.processes()))
+    found = list(filter(is_keeper, machine.processes()))
+    return [pid for pid in found if (processes.parent_and_start(pid) or [0])[0] not in found]  # past a venv's launcher
 
 
 def state_of(pid):

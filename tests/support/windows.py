@@ -106,6 +106,8 @@ class FakeWindows(FakeMachine):
         if argv[0] == "gpu-work":  # without its launcher, so that the id is the job's
             argv = (sys.executable, "-IS", FIXTURES / "driver" / "gpu_work.py", *argv[1:])
         path = shutil.which(argv[0], path=f"{self.env['PATH']};{self.system}") or argv[0]
+        if argv[0] == sys.executable != sys._base_executable:  # a venv's is a launcher, with an id of its own
+            path, options["env"] = sys._base_executable, {**(options.get("env") or {}), "__PYVENV_LAUNCHER__": path}
         process = super().start(path, *argv[1:], creationflags=creationflags | _SUSPENDED, **options)
         self._all.add_and_resume(process.pid)
         return process

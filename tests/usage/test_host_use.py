@@ -9,13 +9,13 @@ from tests.support.jobs import ON_WINDOWS
 
 # It holds 200 MiB, reads 100 MB and burns a second of CPU, in a child that has ended, and waits until that is recorded.
 TASK = """
-import json, subprocess, sys, time
+import os, subprocess, sys, time
 held = b"x" * (200 << 20)
 work = "import time; open('/dev/zero', 'rb').read(10**8)\\nwhile time.process_time() < 1: pass"
 subprocess.run([sys.executable, "-c", work])
 for _ in range(2):
-    before = open("r.json").read()
-    while open("r.json").read() == before:
+    before = os.stat("r.json").st_mtime_ns
+    while os.stat("r.json").st_mtime_ns == before:
         time.sleep(0.05)
 """
 
