@@ -297,6 +297,7 @@ def test_whatever_the_driver_answers_on_windows_no_fix_is_linuxs(layer, codes):
         assert not re.search(r"sudo|export |unset |&&|/etc/|/dev/|srun|dmesg|persistenced", fixes), failure
 
 
+@pytest.mark.not_on_windows("library path")
 def test_a_stub_that_is_on_the_path_but_not_loaded_is_only_a_note(one):
     stub_first(one)
     one.remove("/opt/cuda/stubs/libcuda.so.1")

@@ -27,7 +27,8 @@ def test_a_record_has_the_user_the_job_and_the_whole_trees_cpu_ram_and_reading(m
     machine.cli("record", "-o", "r.json", "--interval", 0.2, sys.executable, "-c", TASK, env={"SLURM_JOB_ID": "812"})
     record = json.loads((machine.cwd / "r.json").read_text())
     assert (record["user"], record["scheduler"], record["job_id"]) == ("ada", "Slurm", "812")
-    assert 0.9 < record["cpu_cores_mean"] * record["duration_seconds"] < 3 and record["cpu_cores_available"] >= 1
+    least = 0.5 if ON_WINDOWS else 0.9  # there a child's time since its last sample ends with it
+    assert least < record["cpu_cores_mean"] * record["duration_seconds"] < 3 and record["cpu_cores_available"] >= 1
     assert 200 < record["ram_peak_mib"] < 600
     assert 10**8 < record["read_bytes"] < 1.5 * 10**8 or (ON_WINDOWS and not record["read_bytes"])  # Wine counts none
 
