@@ -87,7 +87,6 @@ class Lease:
             try:
                 if not self.job.end_with_us(duty == Duty.END_JOB):
                     self._replace_keeper(self._owner, duty)
-                    self._duty = duty
             except OSError as error:  # the job holds the lock itself, so it can run
                 self._tell(error)
 
@@ -127,7 +126,7 @@ class Lease:
             if not locks.ARE_INHERITED:
                 self._duty = None  # one that cannot start is not started again and again
                 self._await(self._keeper)
-                self._duty = duty
+        self._duty = duty
 
     def _await(self, started: subprocess.Popen[bytes]) -> None:
         assert started.stdout

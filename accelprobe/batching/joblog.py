@@ -117,9 +117,8 @@ def _open_stream(path: str) -> int:
     """Our own output is shared, not opened anew, or we and the summary would write over each other."""
     for own in (1, 2):
         with contextlib.suppress(OSError):  # it is closed
-            if (status := os.stat(path)).st_ino and os.path.samestat(
-                status, os.fstat(own)
-            ):  # Windows' devices have none
+            status = os.stat(path)
+            if status.st_ino and os.path.samestat(status, os.fstat(own)):  # Windows' devices have no inode
                 return os.dup(own)
     return os.open(path, os.O_WRONLY | os.O_APPEND)
 

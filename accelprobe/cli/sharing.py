@@ -112,16 +112,15 @@ def _reserve(arguments: Arguments) -> int:
 
 def _batch(arguments: Arguments) -> int:
     from accelprobe.batching import batch, joblog, progress
+    from accelprobe.system import shells
 
     if arguments.shell and not arguments.dry_run:
         raise InputError("--shell says how --dry-run writes the commands, and not what runs them")
     work = _jobs(arguments)
     if arguments.dry_run:
         done = joblog.succeeded(batch.job_log_path(arguments.logs, arguments.joblog)) if arguments.resume else set()
-        lines = (
-            job.written_for(arguments.shell) if arguments.shell else job.text for job in work if job.key not in done
-        )
-        files.write_file("-", "".join(f"{line}\n" for line in lines))
+        shell = arguments.shell or shells.OWN
+        files.write_file("-", "".join(f"{job.written_for(shell)}\n" for job in work if job.key not in done))
         return 0
     options = _options(arguments, "timeout", "retries", "jobs", "logs", "resume", "record", "name", "interval", "dask")
     result = batch.run_jobs(work, job_log=arguments.joblog, job_timeout=arguments.job_timeout, progress=True, **options)

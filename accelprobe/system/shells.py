@@ -27,7 +27,7 @@ def call(shell: str, words: Sequence[str]) -> str:
     if shell == "cmd":
         return cmd.for_the_prompt(words)
     # PowerShell quotes an argument only for its spaces, which does not keep an & from a batch file.
-    if programs.needs_cmd(words[0], os.environ) and any(set(word) & set('&|<>^"') for word in words):
+    if any(set(word) & set('&|<>^"') for word in words) and programs.needs_cmd(words[0], os.environ):
         return powershell.raw_call("cmd", f'/s /c "{cmd.for_the_prompt(words)}"')
     if any(map(powershell.garbles, words[1:])):
         return powershell.raw_call(words[0], subprocess.list2cmdline(words[1:]))

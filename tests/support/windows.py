@@ -12,6 +12,9 @@ from distlib.scripts import ScriptMaker
 from tests.support import stand_ins
 from tests.support.machine import FIXTURES, REPOSITORY, FakeMachine
 
+if sys.platform == "win32":
+    from accelprobe.system.windows.job_objects import SUSPENDED, JobObject
+
 # The small programs that tests give as jobs.
 _TOOLS = {
     "true": "",
@@ -27,7 +30,6 @@ windows = ctypes.windll.kernel32
 windows.FreeConsole()
 assert windows.AttachConsole(int(sys.argv[1])) and windows.SetConsoleCtrlHandler(None, True)
 assert windows.GenerateConsoleCtrlEvent(0, 0)"""
-_SUSPENDED = 4
 _INHERITED = ("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "OS", "COMPUTERNAME", "USERPROFILE")
 _LINUX = ("/sys/", "/proc/", "/dev/", "/etc/", "/usr/", "/run/", "/.")
 
@@ -45,8 +47,6 @@ class FakeWindows(FakeMachine):
     """Its cards are in TCC mode, where the driver tells each process's memory, until `wddm` is called."""
 
     def _lay_out(self, folder):
-        from accelprobe.system.windows.job_objects import JobObject
-
         self._all = JobObject(None)
         self.system = self.path("/Windows/System32/.")
         self.system.mkdir(exist_ok=True)
@@ -108,7 +108,7 @@ class FakeWindows(FakeMachine):
         path = shutil.which(argv[0], path=f"{self.env['PATH']};{self.system}") or argv[0]
         if argv[0] == sys.executable != sys._base_executable:  # a venv's is a launcher, with an id of its own
             path, options["env"] = sys._base_executable, {**(options.get("env") or {}), "__PYVENV_LAUNCHER__": path}
-        process = super().start(path, *argv[1:], creationflags=creationflags | _SUSPENDED, **options)
+        process = super().start(path, *argv[1:], creationflags=creationflags | SUSPENDED, **options)
         self._all.add_and_resume(process.pid)
         return process
 

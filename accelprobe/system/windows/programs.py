@@ -27,16 +27,20 @@ def find(name: str, env: Mapping[str, str], cwd: str | None = None) -> str | Non
     return next(map(os.path.abspath, filter(os.path.isfile, paths)), None)
 
 
-def needs_cmd(name: str, env: Mapping[str, str], cwd: str | None = None) -> bool:
-    """Whether it is a batch file, or another kind of script that PATHEXT lists."""
-    suffix = os.path.splitext(find(name, env, cwd) or name)[1].lower()
+def _is_a_script(path: str, env: Mapping[str, str]) -> bool:
+    """A batch file, or another kind that PATHEXT lists."""
+    suffix = os.path.splitext(path)[1].lower()
     return suffix not in _NATIVE and suffix in (*_BATCH, *_suffixes(env))
+
+
+def needs_cmd(name: str, env: Mapping[str, str]) -> bool:
+    return _is_a_script(find(name, env) or name, env)
 
 
 def call(words: Sequence[str], env: Mapping[str, str], cwd: str | None) -> tuple[str | list[str], bool]:
     """What to give Popen, and whether that is a line for the shell."""
     path = find(words[0], env, cwd)
-    if not path or not needs_cmd(path, env):
+    if not path or not _is_a_script(path, env):
         return [path or words[0], *words[1:]], False
     try:
         return cmd.for_batch_file([path, *words[1:]]), True

@@ -64,18 +64,17 @@ def library_stub(machine: MachineFacts) -> Iterator[Observation]:
     # A program that opens plain libcuda.so meets a stub even where libcuda.so.1 is the real one.
     lurking = [one["path"] for one in machine.libraries if one["searched"] and "/stubs/" in one["path"]]
     if (machine.nvidia and (loaded or lurking)) or (machine.from_report and machine.smi.get("stub")):
+        off_the_path = [
+            "# Keep the stubs folder off the library path:",
+            fixes.without_library_folder(machine, "stubs")
+            or "grep -r stubs /etc/ld.so.conf.d   # remove it, run ldconfig",
+        ]
         yield Observation(
             "the loader finds the toolkit's stub in place of the driver's library"
             if stubs or machine.from_report
             else "the toolkit's stubs are on the library path, so a program that opens libcuda.so may get one",
             [f"stub: {listing(loaded or lurking or ['libnvidia-ml.so'])}"],
-            [
-                None if machine.windows else "# Keep the stubs folder off the library path:",
-                fixes.WINDOWS_DRIVER
-                if machine.windows
-                else fixes.without_library_folder(machine, "stubs")
-                or "grep -r stubs /etc/ld.so.conf.d   # remove it, run ldconfig",
-            ],
+            [fixes.WINDOWS_DRIVER] if machine.windows else off_the_path,
             Severity.ERROR if cuda_is_stub or machine.from_report else Severity.WARNING if loaded else Severity.NOTE,
         )
 
